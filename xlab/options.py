@@ -1,6 +1,5 @@
 """What a user can ask of one compilation."""
 
-import difflib
 import json
 import os
 import re
@@ -10,7 +9,7 @@ from dataclasses import asdict, dataclass, fields
 from numbers import Integral, Real
 from typing import Any, Self
 
-from xlab.errors import InvalidInputError
+from xlab.errors import InvalidInputError, did_you_mean
 from xlab.xla_flags import option_for, read_flags
 
 #: An array's axes from fastest to slowest in memory, as HLO writes them in braces. None is row-major.
@@ -89,9 +88,9 @@ class Options:
             raise InvalidInputError('options are given by name, as in Options(target="h100")')
         for name in given:
             if name not in names:
-                near = difflib.get_close_matches(option_for(name), names, n=1, cutoff=0.5)
-                hint = f"Did you mean '{near[0]}'?" if near else f"The options are {', '.join(names)}."
-                raise InvalidInputError(f"there is no option '{name}'. {hint}")
+                listed = f" The options are {', '.join(names)}."
+                hint = did_you_mean(option_for(name), names, likeness=0.5) or listed
+                raise InvalidInputError(f"there is no option '{name}'.{hint}")
         return super().__new__(cls)
 
     def __post_init__(self) -> None:

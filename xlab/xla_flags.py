@@ -1,11 +1,10 @@
 """XLA's command-line flags as xlab's options. An option has its flag's name, less `xla_` or `xla_gpu_`."""
 
-import difflib
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xlab.errors import InvalidInputError
+from xlab.errors import InvalidInputError, nearest
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 #: Flags that have an option of another name. For a switch: the option, then its value when on and when off.
@@ -36,10 +35,8 @@ def read_flags(flags: str | Sequence[str], defaults: Mapping[str, Any]) -> tuple
             switched[name] = on if _value(flag, text if has_value else None, False) else off
         elif flag in known:
             found[known[flag]] = _value(flag, text if has_value else None, defaults[known[flag]])
-        elif not flag.startswith("xla_cpu_") and (
-            near := difflib.get_close_matches(flag, [*known, *_SWITCHES], n=1, cutoff=_SLIP)
-        ):
-            raise InvalidInputError(f"there is no flag --{flag}. Did you mean --{near[0]}?")
+        elif not flag.startswith("xla_cpu_") and (near := nearest(flag, [*known, *_SWITCHES], _SLIP)):
+            raise InvalidInputError(f"there is no flag --{flag}. Did you mean --{near}?")
         else:
             ignored.append(f"--{flag}")
     return found | {name: x for name, x in switched.items() if x is not None}, list(dict.fromkeys(ignored))

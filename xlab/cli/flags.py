@@ -1,13 +1,12 @@
 """The flags that set Options, which every command and the cell magic share."""
 
 import argparse
-import difflib
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from xlab.errors import InvalidInputError
+from xlab.errors import InvalidInputError, nearest
 from xlab.export.stages import STAGES
 from xlab.options import Options
 from xlab.planning.targets import TARGETS
@@ -24,8 +23,8 @@ class Parser(argparse.ArgumentParser):
         raise InvalidInputError(f"{message}. See {self.prog} --help")
 
     def reject(self, word: str) -> NoReturn:
-        near = difflib.get_close_matches(word.partition("=")[0], self._option_string_actions, n=1, cutoff=0.7)
-        self.error(f"unexpected argument {word}" + "".join(f" (did you mean {each}?)" for each in near))
+        near = nearest(word.partition("=")[0], self._option_string_actions, likeness=0.7)
+        self.error(f"unexpected argument {word}" + (f" (did you mean {near}?)" if near else ""))
 
 
 def add_option_flags(parser: argparse.ArgumentParser) -> None:

@@ -6,13 +6,12 @@ if it changed, and records it. A pass that raises ends the run, and the steps be
 
 from __future__ import annotations
 
-import difflib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xlab.errors import Error, InternalError, InvalidInputError
+from xlab.errors import Error, InternalError, InvalidInputError, did_you_mean
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Module
 from xlab.hlo.verifier import verify
@@ -87,9 +86,8 @@ class Pipeline:
         if found := [item for item in self.walk() if _spelled(item.name) == _spelled(name)]:
             return found
         names = list(dict.fromkeys(item.name for item in self.walk()))
-        near = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
-        hint = f"Did you mean '{near[0]}'?" if near else f"The passes are {', '.join(names)}."
-        raise InvalidInputError(f"there is no pass '{name}'. {hint}")
+        hint = did_you_mean(name, names, likeness=0.5) or f" The passes are {', '.join(names)}."
+        raise InvalidInputError(f"there is no pass '{name}'.{hint}")
 
     def insert(self, *own: Pass | Rule | PassFunction, before: str = "layout") -> Pipeline:
         """This pipeline with more passes in front of the first pass or pipeline named `before`.

@@ -11,7 +11,6 @@ The operands of a commutative op match in either order.
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from xlab.errors import InvalidInputError
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Instruction
 from xlab.hlo.ops import Op, Opaque
-from xlab.hlo.syntax.attributes import OPCODES
+from xlab.hlo.syntax.attributes import OPCODES, opcode_hint
 from xlab.passes.values import Existing
 
 COMMUTATIVE = frozenset({"add", "multiply", "maximum", "minimum", "and", "or", "xor"})
@@ -116,10 +115,7 @@ def _parse(tokens: list[str], text: str) -> Pattern:
     if not accept("("):
         return Pattern(name=first)
     if first not in (*OPCODES, "any", "elementwise"):
-        spelled_out = [each for each in OPCODES if each.startswith(first) and not each[-1].isdigit()]
-        near = spelled_out or difflib.get_close_matches(first, OPCODES)
-        hint = f" Did you mean '{min(near, key=len)}'?" if near else ""
-        raise InvalidInputError(f"in the pattern '{text}', there is no op '{first}'.{hint}")
+        raise InvalidInputError(f"in the pattern '{text}', there is no op '{first}'.{opcode_hint(first)}")
     operands, rest = [], None
     while not accept(")"):
         if accept("*"):

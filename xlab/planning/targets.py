@@ -1,12 +1,11 @@
 """Descriptions of GPUs, so that one can compile for a card without having it."""
 
-import difflib
 import json
 import os
 from dataclasses import MISSING, asdict, dataclass, fields, replace
 from pathlib import Path
 
-from xlab.errors import InvalidInputError
+from xlab.errors import InvalidInputError, did_you_mean
 
 WARP = 32
 #: The compute capabilities that xlab writes PTX for.
@@ -102,8 +101,7 @@ def find_target(name: str) -> Target:
         return TARGETS[name.lower()]
     if name.lower().endswith(".json") or os.path.isfile(name):
         return read_target(name)
-    near = difflib.get_close_matches(name.lower(), TARGETS, n=1)
-    hint = f" Did you mean '{near[0]}'?" if near else ""
+    hint = did_you_mean(name.lower(), TARGETS)
     raise InvalidInputError(
         f"there is no target '{name}'; the targets are {', '.join(TARGETS)}, "
         f"and any file that xlab.calibrate wrote.{hint}"

@@ -4,13 +4,12 @@ A user may give an Instruction, a Kernel, or a name from any step. A name withou
 opcode ("exponential") does too, if it fits one instruction.
 """
 
-import difflib
 import re
 from collections.abc import Sequence
 from typing import Literal
 from weakref import WeakKeyDictionary
 
-from xlab.errors import InvalidInputError
+from xlab.errors import InvalidInputError, did_you_mean
 from xlab.hlo.module import Instruction
 from xlab.hlo.ops import Fusion, GetTupleElement
 from xlab.record.edges import edge_between
@@ -58,8 +57,7 @@ def identify(record: Record, reference: Reference) -> Instruction:
     # The adds inside a reducer are nobody's meaning of "add".
     if loose := [each for each in loose if not _is_in_reducer(before_fusion(record), each)] or loose:
         return _only(name, loose)
-    near = difflib.get_close_matches(name, [each.name for each in everything], n=3)
-    hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+    hint = did_you_mean(name, [each.name for each in everything])
     raise InvalidInputError(f"no step has an instruction named '{name}'.{hint}")
 
 

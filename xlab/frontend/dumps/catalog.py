@@ -7,12 +7,11 @@
 The part that a module's files share is its *stem*.
 """
 
-import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from xlab.errors import Error, InvalidInputError
+from xlab.errors import Error, InvalidInputError, did_you_mean
 from xlab.frontend.dumps.files import File
 
 PIPELINE_START, PIPELINE_END = "pipeline-start", "pipeline-end"
@@ -84,8 +83,7 @@ def choose(modules: Sequence[Dumped], wanted: str | int | None) -> Dumped:
         )
     fitting = [x for x in modules if wanted in (None, x.stem, x.id, x.name, x.name.removeprefix("jit_"))]
     if not fitting:
-        near = difflib.get_close_matches(str(wanted), [each.name for each in modules], n=1)
-        hint = f" Did you mean '{near[0]}'?" if near else ""
+        hint = did_you_mean(str(wanted), [each.name for each in modules])
         raise InvalidInputError(f"there is no module {wanted!r}, only {listing(modules)}.{hint}")
     return max(reversed(fitting), key=_instructions) if len(fitting) > 1 else fitting[0]
 

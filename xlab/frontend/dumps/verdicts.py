@@ -4,13 +4,12 @@ Every question is put in terms of the module that fusion started from. The repla
 or the refusal, and the last module shows what later passes, which log nothing, made of the edge.
 """
 
-import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from xlab.errors import InvalidInputError
+from xlab.errors import InvalidInputError, nearest
 from xlab.frontend.dumps.replay import INELIGIBLE, Node
 from xlab.hlo.module import Instruction
 from xlab.record.edges import edge_between, trip_counts
@@ -84,10 +83,8 @@ class Verdicts:
         try:
             return self._end(identify(self._record, name))
         except InvalidInputError as error:
-            if str(error).endswith(f"named '{name}'.") and (
-                near := difflib.get_close_matches(name, logged, 1)
-            ):
-                raise InvalidInputError(f"{error} Did you mean '{near[0]}', from XLA's log?") from None
+            if str(error).endswith(f"named '{name}'.") and (near := nearest(name, logged)):
+                raise InvalidInputError(f"{error} Did you mean '{near}', from XLA's log?") from None
             raise
 
     def _end(self, each: Instruction) -> End:

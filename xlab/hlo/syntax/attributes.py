@@ -7,12 +7,12 @@ the result shape already states are read from there. The few irregular ops are s
 """
 
 import dataclasses
-import difflib
 import typing
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from xlab.errors import did_you_mean, nearest
 from xlab.hlo import ops
 from xlab.hlo.ops import Op
 from xlab.hlo.ops.normalization import BATCH_NORM_ARITY
@@ -139,11 +139,9 @@ def read_op(opcode: str, shape: AnyShape | None, attributes: Mapping[str, str]) 
 def read_opaque(opcode: str, shape: AnyShape | None, attributes: Mapping[str, str]) -> ops.Opaque:
     # Any op has asynchronous forms, such as all-reduce-start and all-reduce-done.
     stem, _, stage = opcode.rpartition("-")
-    known = list(OPCODES)
-    is_async = stage in ("start", "update", "done") and stem in known
-    if opcode not in known and not is_async:
-        hint = "".join(f". Did you mean '{each}'?" for each in _similar(opcode, known))
-        raise BadAttribute(f"an opcode, found '{opcode}'{hint}")
+    is_async = stage in ("start", "update", "done") and stem in OPCODES
+    if opcode not in OPCODES and not is_async:
+        raise BadAttribute(f"an opcode, found '{opcode}'.{opcode_hint(opcode)}")
     reader, callees = _Reader(opcode, shape, attributes), []
     for key in attributes:
         if key in CALLEE_KEYS:
@@ -244,7 +242,7 @@ class _Reader:
         self.asked.append(key)
         if key not in self.left:
             if default is _REQUIRED:
-                for typo in _similar(key, list(self.left)):
+                if typo := nearest(key, self.left):
                     raise BadAttribute(f"the attribute {key} on {self.opcode}, found '{typo}'", typo)
                 raise BadAttribute(f"the attribute {key} on {self.opcode}")
             return default
@@ -275,7 +273,7 @@ class _Reader:
         return field.default
 
 
-def _similar(word: str, candidates: list[str]) -> list[str]:
-    return [each for each in candidates if each.startswith(word)][:1] or difflib.get_close_matches(
-        word[:100], candidates, n=1
-    )
+def opcode_hint(word: str) -> str:
+    """Ask whether an opcode was meant. Most slips are short forms, as `exp` is for `exponential`."""
+    spelled_out = [each for each in OPCODES if each.startswith(word) and not each[-1].isdigit()]
+    return did_you_mean(min(spelled_out, key=len, default=word), OPCODES)

@@ -1,9 +1,7 @@
 """The user's say in fusion: `Options.fuse` and `Options.split`, resolved to instructions."""
 
-import difflib
-
 from xlab.analysis.aliasing import launching_computations
-from xlab.errors import InvalidInputError
+from xlab.errors import InvalidInputError, did_you_mean
 from xlab.hlo.module import Computation, Module
 from xlab.options import Options
 
@@ -36,8 +34,7 @@ class Overrides:
     def _resolve(self, producer: str, consumer: str) -> tuple[Computation, int, int]:
         for name in (producer, consumer):
             if name not in self._found:
-                near = difflib.get_close_matches(name, self._found, n=1)
-                hint = f" Did you mean '{near[0]}'?" if near else ""
+                hint = did_you_mean(name, self._found)
                 raise InvalidInputError(f"the fusion pass finds no instruction named '{name}'.{hint}")
         (home, first), (other, second) = self._found[producer], self._found[consumer]
         if home is not other:

@@ -14,11 +14,10 @@ as a generated kernel, so one choice settles what is fused and who runs it.
 XLA's counterparts are `gemm_fusion.cc` and `gemm_rewriter.cc`, which run before the other fusion passes.
 """
 
-import difflib
 from collections.abc import Iterator
 
 from xlab.analysis.aliasing import launching_computations
-from xlab.errors import InvalidInputError
+from xlab.errors import InvalidInputError, did_you_mean
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Module
 from xlab.passes.context import Context
@@ -46,8 +45,7 @@ def force_emitters(editor: Editor, context: Context) -> Module:
     }
     for name, emitter in wishes.items():
         if name not in products:
-            near = difflib.get_close_matches(name, products, n=1)
-            hint = f" Did you mean '{near[0]}'?" if near else ""
+            hint = did_you_mean(name, products)
             raise InvalidInputError(f"the fusion pass finds no dot or convolution named '{name}'.{hint}")
         home, product = products[name]
         node = Graph(module.computations, home, context.target)[product.id]
