@@ -15,6 +15,7 @@ from xlab.errors import InvalidInputError
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction, Module
 from xlab.hlo.shapes import AnyShape, Shape, TupleShape
+from xlab.hlo.sizes import ceil_div
 
 FLOPS, TRANSCENDENTALS, BYTES = "flops", "transcendentals", "bytes accessed"
 
@@ -134,7 +135,7 @@ def _size(shape: AnyShape) -> int:
     if isinstance(shape, TupleShape):
         return _POINTER_BYTES * len(shape.items)
     if shape.layout and f"E({shape.element_type.bits})" in shape.layout.details:
-        return -(-shape.elements * shape.element_type.bits // 8)
+        return ceil_div(shape.elements * shape.element_type.bits, 8)
     return shape.bytes
 
 

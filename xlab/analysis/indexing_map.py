@@ -17,6 +17,7 @@ from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from xlab.analysis.affine import Expr, FloorDiv, Variable, as_expr, variable
+from xlab.hlo.sizes import ceil_div
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +153,7 @@ def _peel(x: Expr, low: int, high: int) -> tuple[Expr, int, int]:
         if leading < 0:
             low, high, x = -high, -low, x * -1
         elif (factor := math.gcd(leading, *(k for _, k in rest))) > 1:
-            low, high, x = -(-low // factor), high // factor, x // factor
+            low, high, x = ceil_div(low, factor), high // factor, x // factor
         elif isinstance(atom := x.atom, FloorDiv):
             low, high, x = low * atom.divisor, (high + 1) * atom.divisor - 1, atom.inner
         elif (factor := _whole_blocks(x, low, high)) > 1:

@@ -11,6 +11,7 @@ import ml_dtypes
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.module import Computation, Instruction
+from xlab.hlo.sizes import ceil_div
 
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "EQ": "EQ", "NE": "NE"}
 
@@ -79,4 +80,4 @@ def _solve(start: int, step: int, direction: str, bound: int) -> int | None:
     distance = bound + (direction == "LE") - start
     if distance <= 0:
         return 0
-    return -(-distance // step) if step > 0 else None
+    return ceil_div(distance, step) if step > 0 else None

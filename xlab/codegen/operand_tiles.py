@@ -20,7 +20,7 @@ from xlab.codegen.launches import Place, place
 from xlab.codegen.matrix_thread import MatrixThread
 from xlab.codegen.thread import Buffer
 from xlab.hlo import ops
-from xlab.planning.accesses import ceil_div
+from xlab.hlo.sizes import ceil_div
 from xlab.planning.matmul import MatmulPlan, Operand, is_aligned_vector
 from xlab.planning.matmul_tiles import LINE_BYTES
 

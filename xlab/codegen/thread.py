@@ -13,6 +13,7 @@ from llvmlite import ir
 
 from xlab.codegen.builder import UNSIGNED, Builder, Cell, Lanes, Scalar, register_type
 from xlab.errors import InternalError
+from xlab.hlo.sizes import round_up
 from xlab.hlo.types import F32, PRED, S8, S32, S64, U8, U32, U64, ElementType
 from xlab.record.plans import Launch
 
@@ -100,7 +101,7 @@ class Thread(Builder, ABC):
     def shared(self, name: str, type: ElementType, count: int) -> Buffer:
         """Take the next piece of the block's shared memory."""
         pointer = self._advance(self._shared_memory(), self._shared_used)
-        self._shared_used += -(-count * type.bytes // ALIGNMENT) * ALIGNMENT
+        self._shared_used += round_up(count * type.bytes, ALIGNMENT)
         if self._shared_used > self.launch.shared_bytes:
             raise InternalError(f"the plan allows {self.launch.shared_bytes} bytes of shared memory, too few")
         return Buffer(f"shared memory ({name})", pointer, type, count)

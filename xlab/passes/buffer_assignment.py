@@ -24,6 +24,7 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Module
 from xlab.hlo.shapes import Shape
+from xlab.hlo.sizes import round_up
 from xlab.hlo.types import U8
 from xlab.passes.context import Context
 from xlab.passes.memory import analyse
@@ -155,4 +156,4 @@ def _pack(lifetimes: Sequence[Lifetime]) -> list[int]:
 
 
 def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return round_up(size, ALIGNMENT)

@@ -18,6 +18,7 @@ from xlab.analysis.affine import Expr, Runtime, Variable, linearize, variable
 from xlab.analysis.indexing_map import IndexingMap, indexing_map
 from xlab.hlo.editor import Reason
 from xlab.hlo.shapes import Shape
+from xlab.hlo.sizes import ceil_div
 from xlab.planning.graph import Node, Region
 from xlab.planning.support import SELECTED_OPERANDS
 from xlab.record.decisions import Refusal
@@ -138,12 +139,8 @@ def varies_within_vector(each: IndexingMap, axis: Expr, vector: int) -> bool:
     if not isinstance(axis.atom, Variable) or vector == 1:
         return True
     lane = variable("lane", vector)
-    spread = variable("group", -(-axis.atom.extent // vector)) * vector + lane
+    spread = variable("group", ceil_div(axis.atom.extent, vector)) * vector + lane
     return lane.atom in each.substitute({axis.atom: spread}).variables
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def power_of_two(at_least: float) -> int:

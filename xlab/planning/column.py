@@ -7,10 +7,10 @@ import math
 from dataclasses import dataclass, replace
 
 from xlab.analysis.indexing_map import IndexingMap
+from xlab.hlo.sizes import ceil_div
 from xlab.planning.accesses import (
     Accesses,
     Traversal,
-    ceil_div,
     count_work,
     power_of_two,
     varies_within_vector,

@@ -9,6 +9,7 @@ from xlab.analysis.dot_tiling import DotTiling
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.shapes import Shape
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import BF16, F16, F32, F64
 from xlab.planning.accesses import Refused
 from xlab.planning.graph import Node, Region
@@ -102,7 +103,7 @@ def plan_library(region: Region, hero: Node, tiling: DotTiling, tuning: Tuning) 
     busy_us = (
         work.matrix_flops / _flops_per_us(product, target) + slots * hero.elements / target.operations_per_us
     )
-    tiles = gemm.batch * math.ceil(gemm.m / _TILE_SIDE) * math.ceil(gemm.n / _TILE_SIDE)
+    tiles = gemm.batch * ceil_div(gemm.m, _TILE_SIDE) * ceil_div(gemm.n, _TILE_SIDE)
     splits_sums = 2 * tiles <= target.multiprocessors and gemm.k >= 4 * _TILE_SIDE
     return LibraryPlan(
         emitter="library",

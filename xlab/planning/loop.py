@@ -7,10 +7,10 @@ from xlab.analysis.affine import Expr, delinearize, variable
 from xlab.analysis.indexing_map import IndexingMap, indexing_map
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
+from xlab.hlo.sizes import ceil_div
 from xlab.planning.accesses import (
     Refused,
     Traversal,
-    ceil_div,
     count_work,
     follow,
     trips,

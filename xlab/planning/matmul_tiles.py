@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import F32, F64, S8
-from xlab.planning.accesses import ceil_div, power_of_two
+from xlab.planning.accesses import power_of_two
 from xlab.planning.model import BUS_SHARE, add_work, predict_us, resident_blocks
 from xlab.planning.products import Arithmetic
 from xlab.planning.targets import WARP, Target

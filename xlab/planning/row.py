@@ -11,15 +11,8 @@ from dataclasses import dataclass, replace
 
 from xlab.analysis.indexing_map import IndexingMap
 from xlab.hlo.editor import Reason
-from xlab.planning.accesses import (
-    Accesses,
-    Refused,
-    Traversal,
-    ceil_div,
-    count_work,
-    power_of_two,
-    vector_width,
-)
+from xlab.hlo.sizes import ceil_div
+from xlab.planning.accesses import Accesses, Refused, Traversal, count_work, power_of_two, vector_width
 from xlab.planning.column import Finish, plan_finish
 from xlab.planning.graph import Node, Region
 from xlab.planning.model import add_work, predict_us, resident_blocks

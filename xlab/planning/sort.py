@@ -10,7 +10,8 @@ from xlab.analysis.affine import Expr, variable
 from xlab.analysis.indexing import reduced_index
 from xlab.analysis.indexing_map import IndexingMap, indexing_map
 from xlab.hlo import ops
-from xlab.planning.accesses import Traversal, ceil_div, count_work, follow, power_of_two
+from xlab.hlo.sizes import ceil_div
+from xlab.planning.accesses import Traversal, count_work, follow, power_of_two
 from xlab.planning.graph import Node, Region
 from xlab.planning.model import add_work, predict_us
 from xlab.planning.reductions import aligned

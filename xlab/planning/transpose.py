@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from xlab.analysis.affine import Expr, delinearize, linearize, variable
 from xlab.analysis.indexing_map import IndexingMap
 from xlab.hlo import ops
-from xlab.planning.accesses import Traversal, Warp, ceil_div, count_work, follow, power_of_two, vector_width
+from xlab.hlo.sizes import ceil_div
+from xlab.planning.accesses import Traversal, Warp, count_work, follow, power_of_two, vector_width
 from xlab.planning.graph import Node, Region
 from xlab.planning.loop import in_order
 from xlab.planning.model import predict_us

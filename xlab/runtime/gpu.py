@@ -18,6 +18,7 @@ import numpy as np
 
 from xlab.errors import DeviceError, InvalidInputError
 from xlab.hlo.shapes import Shape
+from xlab.hlo.sizes import round_up
 from xlab.record.buffers import Slice
 from xlab.record.executable import CopyThunk, Executable, GemmThunk, LaunchThunk, launch_thunks
 from xlab.record.kernels import Kernel
@@ -83,7 +84,7 @@ class GpuProgram:
         self._small_outputs: dict[int, int] = {}
         self._small_bytes = 0
         for number, each in allocations:
-            size = each.size + -each.size % _POOL_UNIT
+            size = round_up(each.size, _POOL_UNIT)
             if each.role == "output" and size > _SMALL_OUTPUT:
                 self._outputs.setdefault(size, []).append(number)
             elif each.role == "output":

@@ -22,8 +22,8 @@ from xlab.codegen.matrix_thread import MatrixThread
 from xlab.codegen.multipliers import Multiplier, multiplier_for
 from xlab.codegen.operand_tiles import OperandTiles
 from xlab.codegen.thread import Buffer
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import S32, U8
-from xlab.planning.accesses import ceil_div
 from xlab.planning.matmul import MatmulPlan
 from xlab.planning.matmul_tiles import FINISH_LOADS, RESULT_PADDING
 

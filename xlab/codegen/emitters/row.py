@@ -21,7 +21,7 @@ from xlab.codegen.emitters.column import emit_finish
 from xlab.codegen.folding import Fold, across_teams, partial_results, store_all
 from xlab.codegen.launches import Open, Place, place
 from xlab.codegen.scanning import Scan
-from xlab.planning.accesses import ceil_div
+from xlab.hlo.sizes import ceil_div
 from xlab.planning.row import RowPlan
 
 

@@ -11,8 +11,9 @@ from xlab.codegen.folding import load_all, store_all
 from xlab.codegen.launches import Open, Place, place
 from xlab.codegen.thread import Buffer
 from xlab.hlo import ops
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import U32
-from xlab.planning.accesses import ceil_div, power_of_two
+from xlab.planning.accesses import power_of_two
 from xlab.planning.sort import SortPlan
 
 

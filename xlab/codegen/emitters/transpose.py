@@ -9,7 +9,7 @@ from xlab.analysis.affine import Expr
 from xlab.codegen.builder import Scalar, counter_type, spread
 from xlab.codegen.elemental import Elements
 from xlab.codegen.launches import Open, Place, place
-from xlab.planning.accesses import ceil_div
+from xlab.hlo.sizes import ceil_div
 from xlab.planning.transpose import TransposePlan
 
 #: An axis of the space, the number of this block's tile along it, and that tile's side.

@@ -13,6 +13,7 @@ from xlab.errors import UnsupportedError
 from xlab.hlo.numerics import convert, reinterpret, widen
 from xlab.hlo.ops.base import Op, Value, check_scalar_of
 from xlab.hlo.shapes import AnyShape, Shape, ShapeError, TupleShape
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import U32, U64
 
 Words = list[np.ndarray]
@@ -86,7 +87,7 @@ class RngBitGenerator(Op):
 
 def _philox_bits(state: np.ndarray, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     is_wide = shape.element_type.bits == 64
-    blocks = -(-shape.elements // (2 if is_wide else 4))
+    blocks = ceil_div(shape.elements, 2 if is_wide else 4)
     low = state[1] + np.arange(blocks + 1, dtype=np.uint64)
     high = state[2 % len(state)] + (low < state[1])
     words = _philox(_halves(state[0]), _halves(low[:-1]) + _halves(high[:-1]))
@@ -107,7 +108,7 @@ def _three_fry_bits(state: np.ndarray, shape: Shape) -> tuple[np.ndarray, np.nda
     """A counter gives two words: one u64, or two neighbours along the first even axis, else the longest."""
     is_wide, sizes = shape.element_type.bits == 64, list(shape.sizes or (1,))
     axis = next((axis for axis, size in enumerate(sizes) if size % 2 == 0), sizes.index(max(sizes)))
-    halved = sizes if is_wide else [*sizes[:axis], -(-sizes[axis] // 2), *sizes[axis + 1 :]]
+    halved = sizes if is_wide else [*sizes[:axis], ceil_div(sizes[axis], 2), *sizes[axis + 1 :]]
     counters = state[1] + np.arange(math.prod(halved), dtype=np.uint64).reshape(halved)
     words = _three_fry(_halves(state[0]), _halves(counters))
     after = np.array([state[0], state[1] + np.uint64(counters.size), *state[2:]])

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from xlab.hlo import ops
 from xlab.hlo.shapes import Shape
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import U32, U64
 from xlab.passes.values import Value, iota
 
@@ -52,7 +53,7 @@ def three_fry_bits(state: Words, shape: Shape) -> tuple[Words, Value]:
     """A counter gives two words: one u64, or two neighbours along the first even axis, else the longest."""
     is_wide, sizes = shape.element_type.bits == 64, list(shape.sizes or (1,))
     axis = next((axis for axis, size in enumerate(sizes) if size % 2 == 0), sizes.index(max(sizes)))
-    halved = sizes if is_wide else [*sizes[:axis], -(-sizes[axis] // 2), *sizes[axis + 1 :]]
+    halved = sizes if is_wide else [*sizes[:axis], ceil_div(sizes[axis], 2), *sizes[axis + 1 :]]
     words = three_fry(halves(state[0].broadcast(halved)), halves(counters(state[1], halved)))
     bits = joined(*words) if is_wide else _interleave(words, axis).slice([0] * len(sizes), sizes)
     return [state[0], state[1] + math.prod(halved), *state[2:]], bits
@@ -61,7 +62,7 @@ def three_fry_bits(state: Words, shape: Shape) -> tuple[Words, Value]:
 def philox_bits(state: Words, shape: Shape) -> tuple[Words, Value]:
     """A 128-bit counter gives four words. With no third word of state, its high half starts as the key."""
     is_wide = shape.element_type.bits == 64
-    blocks = -(-shape.elements // (2 if is_wide else 4))
+    blocks = ceil_div(shape.elements, 2 if is_wide else 4)
 
     def high_half(low: Value) -> Value:
         carry = low.compare("LT", state[1].broadcast(low.sizes)).convert(U64)

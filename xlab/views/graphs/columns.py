@@ -2,6 +2,7 @@
 
 from itertools import groupby
 
+from xlab.hlo.sizes import ceil_div
 from xlab.views.graphs.graph import Graph, Key
 from xlab.views.graphs.layout import MARGIN, Box, Layout, Point, size_of
 
@@ -15,7 +16,7 @@ def in_columns(graph: Graph) -> Layout:
     """The nodes of one frame must be neighbours in the graph's order."""
     runs = groupby(graph.nodes, lambda key: graph.nodes[key].frame or key)
     blocks = [list(run) for _, run in runs]
-    most_rows = max(-(-len(graph.nodes) // 2) + 2, *map(len, blocks))
+    most_rows = max(ceil_div(len(graph.nodes), 2) + 2, *map(len, blocks))
     width, height = max(size_of(each) for each in graph.nodes.values())
     outer = width + 2 * _PADDING + _ARCS
     layout, left, top, rows = Layout(0, 0), MARGIN, MARGIN, 0

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from xlab.hlo.module import Computation, Instruction, Module
+from xlab.hlo.sizes import ceil_div
 from xlab.record.lookup import lookup
 from xlab.views.graphs.graph import Graph, Key, Link, Node, shorten
 from xlab.views.units import format_time, plural
@@ -129,7 +130,7 @@ def _split(scope: Scope, paths: Mapping[int, Path]) -> list[Scope]:
     else:
         return [scope]
     named = [(part[0] if part else _own_name(paths[members[0]]), members) for part, members in parts.items()]
-    size = -(-len(named) // _MOST_CHILDREN)
+    size = ceil_div(len(named), _MOST_CHILDREN)
     children = []
     for run in (named[start : start + size] for start in range(0, len(named), size)):
         name = run[0][0] if len(run) == 1 else f"{run[0][0]} … {run[-1][0]}"
