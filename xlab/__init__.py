@@ -1,41 +1,65 @@
-"""A GPU compiler you can watch think."""
+"""A GPU compiler you can watch think.
 
-from xlab.analysis.cost import cost_analysis
-from xlab.compiler import Compilation, compile, explore
-from xlab.errors import DeviceError, Error, InternalError, InvalidInputError, UnsupportedError
-from xlab.frontend.files import load
-from xlab.frontend.tracing import trace
-from xlab.history import History, compare
-from xlab.hlo.interpreter import evaluate
-from xlab.hlo.module import Module
-from xlab.hlo.parser import parse
-from xlab.loading import load_history
-from xlab.options import Options
-from xlab.passes.rules import rule
-from xlab.runtime.calibration import calibrate
+The names below are the public API. Each is imported on first use, so `import xlab` itself loads nothing.
+"""
 
-__all__ = [
-    "Compilation",
-    "DeviceError",
-    "Error",
-    "History",
-    "InternalError",
-    "InvalidInputError",
-    "Module",
-    "Options",
-    "UnsupportedError",
-    "calibrate",
-    "compare",
-    "compile",
-    "cost_analysis",
-    "evaluate",
-    "explore",
-    "load",
-    "load_history",
-    "parse",
-    "rule",
-    "trace",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+_HOMES = {
+    "Compilation": "compiler",
+    "DeviceError": "errors",
+    "Error": "errors",
+    "History": "history",
+    "InternalError": "errors",
+    "InvalidInputError": "errors",
+    "Module": "hlo.module",
+    "Options": "options",
+    "UnsupportedError": "errors",
+    "calibrate": "runtime.calibration",
+    "compare": "history",
+    "compile": "compiler",
+    "cost_analysis": "analysis.cost",
+    "evaluate": "hlo.interpreter",
+    "explore": "compiler",
+    "load": "frontend.files",
+    "load_history": "loading",
+    "parse": "hlo.parser",
+    "rule": "passes.rules",
+    "trace": "frontend.tracing",
+}
+
+if TYPE_CHECKING:  # Type checkers and editors read these. To them `as` marks a name as exported.
+    from xlab.analysis.cost import cost_analysis as cost_analysis
+    from xlab.compiler import Compilation as Compilation
+    from xlab.compiler import compile as compile
+    from xlab.compiler import explore as explore
+    from xlab.errors import DeviceError as DeviceError
+    from xlab.errors import Error as Error
+    from xlab.errors import InternalError as InternalError
+    from xlab.errors import InvalidInputError as InvalidInputError
+    from xlab.errors import UnsupportedError as UnsupportedError
+    from xlab.frontend.files import load as load
+    from xlab.frontend.tracing import trace as trace
+    from xlab.history import History as History
+    from xlab.history import compare as compare
+    from xlab.hlo.interpreter import evaluate as evaluate
+    from xlab.hlo.module import Module as Module
+    from xlab.hlo.parser import parse as parse
+    from xlab.loading import load_history as load_history
+    from xlab.options import Options as Options
+    from xlab.passes.rules import rule as rule
+    from xlab.runtime.calibration import calibrate as calibrate
+else:  # Hidden from them, since a module with `__getattr__` seems to have every name, misspelt ones too.
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'xlab' has no attribute '{name}'")
+        return getattr(import_module(f"xlab.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "load_ipython_extension"]
 
 
 def load_ipython_extension(shell: object) -> None:

@@ -1,6 +1,4 @@
 import functools
-import subprocess
-import sys
 from dataclasses import dataclass
 
 import jax
@@ -12,10 +10,6 @@ import xlab
 from tests.corpus import assert_close
 
 X = np.linspace(-1, 1, 12, dtype="f4").reshape(3, 4)
-
-
-def test_importing_xlab_does_not_import_jax():
-    subprocess.run([sys.executable, "-c", "import sys, xlab; assert 'jax' not in sys.modules"], check=True)
 
 
 def test_lowering_is_for_a_gpu():

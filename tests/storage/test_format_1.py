@@ -13,7 +13,7 @@ from tests.storage.format_1 import FIELDS, FILE, INPUTS, expected, stored_classe
 from xlab.codegen.kernel import KernelCode
 from xlab.passes import driver
 from xlab.record.executable import launch_thunks
-from xlab.runtime.card import why_no_gpu
+from xlab.runtime.card import default_target, why_no_gpu
 
 
 def on_a_laptop(path, folder):
@@ -59,7 +59,7 @@ def test_it_runs_on_the_simulator():
 @pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")
 def test_it_runs_on_the_gpu_as_saved_and_its_profile_opens_without_cupy(no_compiler, tmp_path):
     c = xlab.load_history(FILE)
-    if xlab.runtime.card.default_target().compute_capability < 90:
+    if default_target().compute_capability < 90:
         with pytest.raises(xlab.DeviceError, match="compiled for sm_90"):
             c.run(*INPUTS, on="gpu")
         return
