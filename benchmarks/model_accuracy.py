@@ -34,8 +34,8 @@ import numpy as np
 
 import xlab
 from benchmarks.programs import PROGRAMS, Arg
-from xlab.analysis.aliasing import launching_computations
-from xlab.planning.planner import estimate
+from xlab.analysis.control_flow import launching_computations
+from xlab.planning.estimate import estimate
 from xlab.runtime.card import attached_card, why_no_gpu
 from xlab.runtime.profiler import made_up, time_whole
 from xlab.runtime.stopwatch import Stopwatch

@@ -56,7 +56,7 @@ def random_module(seed, size=12, *, types=KERNEL_TYPES, families=FAMILIES, sizes
 def random_inputs(module, seed=0, special=True):
     """With `special`, some arrays hold NaN, infinities, -0, and the least and greatest integers."""
     rng = np.random.default_rng(seed)
-    parameters = module.entry.parameters[: len(module.entry.parameters) - len(module.bound)]
+    parameters = module.passed_parameters
     return [random_array(rng, leaf, special) for each in parameters for leaf in each.shape.leaves]
 
 

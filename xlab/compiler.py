@@ -27,7 +27,7 @@ from xlab.passes.driver import Pass, Pipeline, run_pipeline
 from xlab.passes.entry_layouts import entry_shapes
 from xlab.passes.pipeline import PIPELINE
 from xlab.passes.rules import Rule
-from xlab.planning.planner import estimate
+from xlab.planning.estimate import estimate
 from xlab.planning.targets import find_target
 from xlab.record.buffers import BufferAssignment
 from xlab.record.names import Reference, resolve_product
@@ -67,7 +67,7 @@ def compile(
     options = Options() if options is None else options
     if not isinstance(options, Options):
         raise InvalidInputError(f"options must be an xlab.Options, got {type(options).__name__}")
-    count = len(module.entry.parameters) - len(module.bound)
+    count = len(module.passed_parameters)
     if past := [number for number in options.donate_argnums if number >= count]:
         raise InvalidInputError(f"cannot donate parameter {past[0]}: {module.name} has only {count}")
     target = default_target() if options.target is None else find_target(options.target)

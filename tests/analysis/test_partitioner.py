@@ -184,7 +184,7 @@ def test_a_subgraph_takes_one_index_for_each_axis_of_its_root():
         ROOT total = f32[10] reduce(add, zero), dimensions={1}, to_apply=sum""")
     (subgraph,) = found.subgraphs
     p1 = next(each for each in subgraph.instructions if each.name == "p1")
-    assert subgraph.index_ranges == (10,)
+    assert subgraph.root.array.sizes == (10,)
     assert str(subgraph.maps[p1.id]).startswith("(d0)[s0] -> (d0 * 10 + s0)")
 
 

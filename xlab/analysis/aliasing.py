@@ -15,11 +15,11 @@ from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
+from xlab.analysis.control_flow import launching_computations
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction, Module
 from xlab.hlo.shapes import AnyShape, Shape, TupleShape
 
-CONTROL_FLOW = (ops.While, ops.Conditional, ops.Call)
 _PASSES_ON = (ops.Tuple, ops.GetTupleElement, ops.Bitcast, ops.OptimizationBarrier)
 
 
@@ -35,17 +35,6 @@ class Overwrite(NamedTuple):
     old: Value
     operand: int
     leaf: int
-
-
-def launching_computations(module: Module) -> list[Computation]:
-    """The entry and whatever it reaches through control flow, callees first."""
-    reached = {module.entry_name}
-    for computation in reversed(list(module.computations.values())):
-        if computation.name in reached:
-            reached.update(
-                name for each in computation if isinstance(each.op, CONTROL_FLOW) for name in each.op.calls
-            )
-    return [each for each in module.computations.values() if each.name in reached]
 
 
 class Aliasing:
@@ -137,7 +126,7 @@ def donated_values(module: Module, donate_argnums: Iterable[int]) -> list[Value]
     listed = header.get("input_output_alias", "") + header.get("buffer_donor", "")
     donors = [(number, "") for number in donate_argnums]
     donors += [(int(number), path) for number, path in re.findall(r"\(\s*(\d+)\s*,\s*\{([\d,\s]*)\}", listed)]
-    parameters = module.entry.parameters[: len(module.entry.parameters) - len(module.bound)]
+    parameters = module.passed_parameters
     values: dict[Value, None] = {}
     for number, path in donors:
         if number < len(parameters):

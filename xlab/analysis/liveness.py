@@ -12,7 +12,8 @@ XLA's counterpart is HloLiveRange.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from xlab.analysis.aliasing import CONTROL_FLOW, Aliasing, Value
+from xlab.analysis.aliasing import Aliasing, Value
+from xlab.analysis.control_flow import CONTROL_FLOW
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction
 

@@ -52,10 +52,6 @@ class Subgraph:
     def no_compute(self) -> bool:
         return all(each.opcode in _NO_COMPUTE for each in self.instructions)
 
-    @property
-    def index_ranges(self) -> tuple[int, ...]:
-        return index_sizes(self.root)
-
 
 @dataclass(frozen=True)
 class Epilogue:

@@ -21,7 +21,7 @@ _MOST_VALUES = 64
 
 
 def wanted(module: Module) -> list[Shape]:
-    passed = module.entry.parameters[: len(module.entry.parameters) - len(module.bound)]
+    passed = module.passed_parameters
     return [leaf for each in passed for leaf in each.shape.leaves]
 
 

@@ -8,11 +8,10 @@ from xlab.codegen.elemental import SCALAR, Elements, Value, select
 from xlab.codegen.launches import Place
 from xlab.codegen.thread import Buffer
 from xlab.hlo import ops
+from xlab.hlo.ops.elementwise import COMMUTATIVE
 from xlab.hlo.types import ElementType
-from xlab.planning.reductions import Placed, aligned
-from xlab.planning.targets import WARP
-
-_COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
+from xlab.planning.accesses import Placed
+from xlab.planning.hardware import WARP, aligned
 
 
 class Fold:
@@ -47,7 +46,7 @@ class Fold:
             value = self.combine(value, [[thread.shuffle(x, "butterfly", distance)] for (x,) in value])
             distance *= 2
         reducer = self.code.body.computations[self.reducer]
-        if width > 1 and not (len(reducer) == 3 and reducer.root.opcode in _COMMUTATIVE):
+        if width > 1 and not (len(reducer) == 3 and reducer.root.opcode in COMMUTATIVE):
             # Partners combined in opposite orders and may disagree, so all take the first lane's word.
             value = [[thread.shuffle(x, "index", thread.thread_id % WARP & -width)] for (x,) in value]
         return value

@@ -62,7 +62,7 @@ def hlo_snapshot(
 ) -> bytes:
     """One run, as XLA's replay tools take it. The arrays are listed flat."""
     snapshot, arrays = message("HloSnapshot")(hlo=hlo, execution_platform=platform), iter(arguments)
-    for parameter in module.entry.parameters[: len(module.entry.parameters) - len(module.bound)]:
+    for parameter in module.passed_parameters:
         _fill(snapshot.arguments.add(), parameter.shape, arrays)
     _fill(snapshot.result, module.entry.root.shape, iter(results))
     return snapshot.SerializeToString()

@@ -67,7 +67,7 @@ def with_bound_written_out(module: Module) -> Module:
     """Captured arrays as constants again, since no file can bind them. A seed stays a parameter."""
     if not module.bound:
         return module
-    editor, passed = Editor(module), len(module.entry.parameters) - len(module.bound)
+    editor, passed = Editor(module), len(module.passed_parameters)
     for each, array in zip(module.entry.parameters[passed:], module.bound, strict=True):
         editor.update(
             each, op=ops.Parameter(passed, each.shape) if each.metadata == SEED else ops.Constant.of(array)

@@ -28,7 +28,7 @@ def check_arguments(module: Module, arguments: Sequence[Any]) -> list[Any]:
     Anything with a `shape` and a `dtype` is an array, and is returned as it is; a tuple parameter gets a
     tuple.
     """
-    parameters = module.entry.parameters[: len(module.entry.parameters) - len(module.bound)]
+    parameters = module.passed_parameters
     arguments = module.flatten(arguments) if module.flatten else arguments
     if _are_plainly_right(module, parameters, arguments):
         return [*arguments, *module.bound]

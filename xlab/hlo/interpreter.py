@@ -73,7 +73,7 @@ class _Interpreter:
         """The instruction as a function of its operands' values. `layout` is that of a bitcast's operand."""
         op = instruction.op
         if isinstance(op, ops.Bitcast):
-            if any(each and "T(" in each.details for each in (layout, instruction.array.layout)):
+            if any(each and each.is_tiled for each in (layout, instruction.array.layout)):
                 raise UnsupportedError(f"cannot evaluate {instruction.describe()}: its layouts are tiled")
             return partial(ops.Bitcast(instruction.array).evaluate, layout=layout)
         if op.calls and not isinstance(op, ops.CustomCall | ops.Opaque):

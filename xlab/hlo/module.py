@@ -10,7 +10,7 @@ means the same value. A copy gets a fresh id and an `origin`; so does a value of
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -104,12 +104,17 @@ class Module:
     next_id: int
     is_scheduled: bool = False
     attributes: Attributes = ()
-    bound: tuple[np.ndarray, ...] = field(default=())
+    bound: tuple[np.ndarray, ...] = ()
     flatten: Callable[[Sequence[Any]], Sequence[Any]] | None = None
 
     @property
     def entry(self) -> Computation:
         return self.computations[self.entry_name]
+
+    @property
+    def passed_parameters(self) -> tuple[Instruction, ...]:
+        """The entry computation's parameters that a caller passes: all but the bound ones."""
+        return self.entry.parameters[: len(self.entry.parameters) - len(self.bound)]
 
     def instructions(self) -> Iterator[Instruction]:
         for computation in self.computations.values():
@@ -117,7 +122,7 @@ class Module:
 
     def to_networkx(self, computation: str | None = None) -> Any:
         """A computation, by default the entry, as a MultiDiGraph of names. Edge keys are operand numbers."""
-        from xlab.hlo.networks import to_networkx
+        from xlab.hlo.networkx_graph import to_networkx
 
         return to_networkx(self, computation)
 

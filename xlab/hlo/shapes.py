@@ -21,6 +21,11 @@ class Layout:
     minor_to_major: tuple[int, ...]
     details: str = ""
 
+    @property
+    def is_tiled(self) -> bool:
+        """A TPU's layouts cut an array into tiles, as in `{1,0:T(8,128)}`, and pad the last ones."""
+        return "T(" in self.details
+
 
 @dataclass(frozen=True, slots=True)
 class Shape:

@@ -16,7 +16,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from xlab.analysis.aliasing import launching_computations
+from xlab.analysis.control_flow import launching_computations
 from xlab.errors import InvalidInputError
 from xlab.hlo.canonical import isolate
 from xlab.hlo.editor import Editor, Reason

@@ -24,10 +24,10 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Module
 from xlab.hlo.shapes import Shape
-from xlab.hlo.sizes import round_up
+from xlab.hlo.sizes import ceil_div, round_up
 from xlab.hlo.types import U8
 from xlab.passes.context import Context
-from xlab.passes.memory import analyse
+from xlab.passes.memory import aliasing_and_plans
 from xlab.record.buffers import ALIGNMENT, Allocation, Buffer, BufferAssignment, Role, Slice
 
 
@@ -36,7 +36,7 @@ def buffer_assignment(editor: Editor, context: Context) -> BufferAssignment:
 
 
 def assign_buffers(module: Module, context: Context) -> BufferAssignment:
-    aliasing, plans = analyse(module, context)
+    aliasing, plans = aliasing_and_plans(module, context)
     liveness = Liveness(aliasing)
     workspaces = {
         each.id: Lifetime([], plans[each.id].scratch_bytes, position, position)
@@ -114,7 +114,7 @@ class _Memory:
                 for lifetime in (self.liveness.of[value] for value in self.aliasing.values[instruction.id]):
                     lifetime.start, lifetime.end = 0, self._last
                     self.slices[lifetime] = Slice(len(self.allocations), offset, lifetime.size)
-                    offset += _aligned(lifetime.size)
+                    offset += round_up(lifetime.size, ALIGNMENT)
         self.allocations.append(Allocation("constant", offset))
 
     def place_scratch(self, lifetimes: Sequence[Lifetime]) -> None:
@@ -122,7 +122,7 @@ class _Memory:
         top = 0
         for lifetime, offset in zip(rest, _pack(rest), strict=True):
             self.slices[lifetime] = Slice(len(self.allocations), offset, lifetime.size)
-            top = max(top, offset + _aligned(lifetime.size))
+            top = max(top, offset + round_up(lifetime.size, ALIGNMENT))
         self.allocations.append(Allocation("scratch", top))
 
     def buffer(self, lifetime: Lifetime, name: str, shape: Shape, *writers: int) -> Buffer:
@@ -143,7 +143,7 @@ def _pack(lifetimes: Sequence[Lifetime]) -> list[int]:
     # Counted in aligned units, and as floats, which are exact for any real arena and cannot overflow.
     bottoms, tops = np.zeros(len(lifetimes)), np.zeros(len(lifetimes))
     for number, lifetime in enumerate(lifetimes):
-        height = _aligned(lifetime.size) // ALIGNMENT
+        height = ceil_div(lifetime.size, ALIGNMENT)
         (others,) = np.nonzero((starts[:number] <= lifetime.end) & (ends[:number] >= lifetime.start))
         if height and len(others):
             others = others[np.argsort(bottoms[others], kind="stable")]
@@ -153,7 +153,3 @@ def _pack(lifetimes: Sequence[Lifetime]) -> list[int]:
             bottoms[number] = floors[fitting[np.argmin(gaps[fitting])] if len(fitting) else -1]
         tops[number] = bottoms[number] + height
     return [int(bottom) * ALIGNMENT for bottom in bottoms]
-
-
-def _aligned(size: int) -> int:
-    return round_up(size, ALIGNMENT)

@@ -16,16 +16,18 @@ XLA's counterpart is CallInliner.
 from collections import Counter
 from collections.abc import Sequence
 
+from xlab.analysis.control_flow import launching_names
 from xlab.hlo import limits, ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.hlo.source import Metadata
-from xlab.passes.call_graph import all_instructions, count_callers, launching_computations, transfer_body
+from xlab.passes.call_graph import all_instructions, count_callers
+from xlab.passes.cloning import transfer_body
 from xlab.passes.context import Context
 
 
 def inline_calls(editor: Editor, context: Context) -> None:
-    launching = set(launching_computations(editor))
+    launching = set(launching_names(editor.module))
     calls = [
         each
         for each in all_instructions(editor)

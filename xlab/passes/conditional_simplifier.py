@@ -16,10 +16,10 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.hlo.shapes import Shape
+from xlab.passes.builder import substitute
 from xlab.passes.call_graph import all_instructions, count_callers
 from xlab.passes.call_inliner import inline
 from xlab.passes.context import Context
-from xlab.passes.rules import substitute
 from xlab.passes.values import Existing, Value, call, tuple_of
 
 #: The most instructions, over all branches, that are worth running to save a branch.

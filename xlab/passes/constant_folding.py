@@ -20,9 +20,9 @@ from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.interpreter import evaluate_instruction
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.shapes import Shape
+from xlab.passes.builder import substitute
 from xlab.passes.call_graph import is_pure, unfused_computations
 from xlab.passes.context import Context
-from xlab.passes.rules import substitute
 from xlab.passes.values import Value, tuple_of
 
 #: Any array up to this many elements may be made, and none above the next.

@@ -11,9 +11,9 @@ XLA does these in AlgebraicSimplifier, before it hands convolutions to cuDNN.
 
 from dataclasses import replace
 
+from xlab.analysis.control_flow import launching_names
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor
-from xlab.passes.call_graph import launching_computations
 from xlab.passes.context import Context
 from xlab.passes.rules import apply_rules, rule, rules_in
 from xlab.passes.values import Value
@@ -71,4 +71,4 @@ def fold_reversal(
 
 
 def canonicalize_convolutions(editor: Editor, context: Context) -> None:
-    apply_rules(editor, context, rules_in(__name__), launching_computations(editor))
+    apply_rules(editor, context, rules_in(__name__), launching_names(editor.module))

@@ -24,7 +24,7 @@ from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.shapes import TupleShape
 from xlab.passes.context import Context
-from xlab.passes.memory import analyse
+from xlab.passes.memory import aliasing_and_plans
 
 #: Why a copy is needed: the name of the rule, and its sentence.
 Cause = tuple[str, str]
@@ -41,7 +41,7 @@ _EXCHANGED = "exchanges_carries", "carries trade places, so {name} is set aside 
 
 
 def copy_insertion(editor: Editor, context: Context) -> None:
-    aliasing, _ = analyse(editor.module, context)
+    aliasing, _ = aliasing_and_plans(editor.module, context)
     conditions = {
         each.op.condition for each in editor.module.instructions() if isinstance(each.op, ops.While)
     }

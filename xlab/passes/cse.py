@@ -16,9 +16,9 @@ from collections.abc import Hashable, Sequence
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
+from xlab.hlo.ops.elementwise import COMMUTATIVE
 from xlab.passes.call_graph import fused_computations, is_pure
 from xlab.passes.context import Context
-from xlab.passes.patterns import COMMUTATIVE
 
 
 def eliminate_common_subexpressions(editor: Editor, context: Context) -> None:

@@ -17,10 +17,10 @@ XLA's counterparts are TransposeFolding, DotDimensionSorter, OperandUpcaster and
 import math
 from dataclasses import replace
 
+from xlab.analysis.control_flow import launching_names
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.types import BF16, F16, F32, F64, ElementType
-from xlab.passes.call_graph import launching_computations
 from xlab.passes.context import Context
 from xlab.passes.matrices import Side, dot_of, sides
 from xlab.passes.number_ranges import holds
@@ -139,4 +139,4 @@ def _multiply_and_sum(dot: Value[ops.Dot], lhs: Value, rhs: Value) -> Value | No
 
 
 def canonicalize_dots(editor: Editor, context: Context) -> None:
-    apply_rules(editor, context, rules_in(__name__), launching_computations(editor))
+    apply_rules(editor, context, rules_in(__name__), launching_names(editor.module))

@@ -22,9 +22,9 @@ from xlab.analysis.aliasing import Aliasing
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Computation, Instruction
-from xlab.passes.call_graph import clone_computation
+from xlab.passes.cloning import clone_kernel
 from xlab.passes.context import Context
-from xlab.passes.memory import analyse
+from xlab.passes.memory import aliasing_and_plans
 from xlab.planning.library import plan_memcpy
 
 MIN_TRIPS = 4
@@ -35,7 +35,7 @@ def double_buffering(editor: Editor, context: Context) -> None:
     loops = [each for each in editor.module.instructions() if isinstance(each.op, ops.While)]
     if not loops:
         return
-    aliasing, plans = analyse(editor.module, context)
+    aliasing, plans = aliasing_and_plans(editor.module, context)
     for loop in loops:
         assert isinstance(loop.op, ops.While)
         body, trips = editor.module.computations[loop.op.body], loop.op.trip_count or 0
@@ -99,9 +99,6 @@ def _take_trip(
         if isinstance(each.op, ops.GetTupleElement) and isinstance(operands[0].op, ops.Tuple):
             twins[each.id] = editor.operands(operands[0])[each.op.index]
         elif each.id not in twins:
-            twin = editor.copy(each, operands, editor.home(state))
-            if isinstance(each.op, ops.Fusion):
-                twin = editor.update(twin, op=each.op.with_calls([clone_computation(editor, each.op.body)]))
-            twins[each.id] = twin
-            added.append(twin)
+            twins[each.id] = clone_kernel(editor, each, operands, editor.home(state))
+            added.append(twins[each.id])
     return twins[body.root_id]

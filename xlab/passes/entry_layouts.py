@@ -27,9 +27,8 @@ from xlab.passes.context import Context
 
 def entry_shapes(module: Module, options: Options) -> tuple[tuple[AnyShape, ...], AnyShape]:
     """The shapes that a caller passes and gets back, in the layouts that were asked for."""
-    entry = module.entry
-    passed = [each.shape for each in entry.parameters[: len(entry.parameters) - len(module.bound)]]
-    result = entry.root.shape
+    passed = [each.shape for each in module.passed_parameters]
+    result = module.entry.root.shape
     if isinstance(result, TupleShape):
         result = TupleShape(_laid_out("result", result.items, options.result_layouts))
     else:

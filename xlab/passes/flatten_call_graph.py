@@ -11,7 +11,8 @@ XLA's counterpart is FlattenCallGraph.
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
-from xlab.passes.call_graph import all_instructions, clone_computation
+from xlab.passes.call_graph import all_instructions
+from xlab.passes.cloning import clone_computation
 from xlab.passes.context import Context
 
 _OWNERS = (ops.While, ops.Conditional, ops.Fusion)

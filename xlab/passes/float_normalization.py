@@ -22,11 +22,12 @@ from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.shapes import AnyShape, Shape, TupleShape
 from xlab.hlo.types import BF16, F32
+from xlab.passes.builder import Builder, substitute
 from xlab.passes.call_graph import fused_computations
 from xlab.passes.context import Context
-from xlab.passes.rules import apply_rules, substitute
+from xlab.passes.rules import apply_rules
 from xlab.passes.tuple_simplifier import element_of_tuple
-from xlab.passes.values import Builder, Existing, Function, Value, constant, tuple_of, with_shape
+from xlab.passes.values import Existing, Function, Value, constant, tuple_of, with_shape
 
 _MOVEMENT = (
     *(ops.Broadcast, ops.Reshape, ops.Transpose, ops.Reverse, ops.Slice, ops.Pad, ops.Concatenate),

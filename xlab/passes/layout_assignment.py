@@ -14,11 +14,11 @@ want the same layout of one array share the copy.
 XLA's counterpart is GpuLayoutAssignment, which also spreads such layouts to the neighbouring ops.
 """
 
+from xlab.analysis.control_flow import launching_names
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.hlo.shapes import Layout, Shape
-from xlab.passes.call_graph import launching_computations
 from xlab.passes.context import Context
 from xlab.passes.matrices import dot_of, sides
 from xlab.planning.library import as_gemm
@@ -26,7 +26,7 @@ from xlab.planning.library import as_gemm
 
 def assign_layouts(editor: Editor, context: Context) -> None:
     copies: dict[tuple[int, ops.Axes], Instruction] = {}
-    for name in launching_computations(editor):
+    for name in launching_names(editor.module):
         for dot in editor.instructions(name):
             if not isinstance(dot.op, ops.Dot):
                 continue

@@ -14,9 +14,9 @@ XLA has no such pass, since it never compiles its own output again.
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.shapes import Shape
+from xlab.passes.builder import substitute
 from xlab.passes.call_graph import all_instructions
 from xlab.passes.context import Context
-from xlab.passes.rules import substitute
 from xlab.passes.values import Existing, Value, with_shape
 
 

@@ -1,13 +1,14 @@
 """What the passes after fusion share: each kernel's plan, and the aliasing that follows from the plans."""
 
-from xlab.analysis.aliasing import Aliasing, donated_values, launching_computations
+from xlab.analysis.aliasing import Aliasing, donated_values
+from xlab.analysis.control_flow import launching_computations
 from xlab.hlo.module import Module
 from xlab.passes.context import Context
 from xlab.planning.planner import plan_instruction
 from xlab.record.plans import Plan
 
 
-def analyse(module: Module, context: Context) -> tuple[Aliasing, dict[int, Plan]]:
+def aliasing_and_plans(module: Module, context: Context) -> tuple[Aliasing, dict[int, Plan]]:
     """An op that has no plan is still given memory, so that the rest of its module can be explored."""
     plans = {
         each.id: plan

@@ -20,10 +20,9 @@ from xlab.errors import InvalidInputError
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Instruction
 from xlab.hlo.ops import Op, Opaque
+from xlab.hlo.ops.elementwise import COMMUTATIVE
 from xlab.hlo.syntax.attributes import OPCODES, opcode_hint
 from xlab.passes.values import Existing
-
-COMMUTATIVE = frozenset({"add", "multiply", "maximum", "minimum", "and", "or", "xor"})
 
 #: Each name's instruction id, or ids for a starred name.
 Bindings = dict[str, Any]

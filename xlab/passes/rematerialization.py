@@ -31,9 +31,9 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.passes.buffer_assignment import assign_buffers
-from xlab.passes.call_graph import clone_computation
+from xlab.passes.cloning import clone_kernel
 from xlab.passes.context import Context
-from xlab.passes.memory import analyse
+from xlab.passes.memory import aliasing_and_plans
 from xlab.record.buffers import BufferAssignment, format_bytes
 
 MAX_RECIPE_KERNELS = 6
@@ -84,7 +84,7 @@ class _Round:
 
     def __init__(self, editor: Editor, context: Context, buffers: BufferAssignment) -> None:
         self.editor = editor
-        self.aliasing, self.plans = analyse(editor.finish(), context)
+        self.aliasing, self.plans = aliasing_and_plans(editor.finish(), context)
         self.liveness = Liveness(self.aliasing)
         self.instructions = {each.id: each for each in self.liveness.schedule}
         self.returned = {
@@ -202,12 +202,7 @@ class _Round:
         for id in sorted(drop.recipe, key=lambda id: self.uses[Value(id, 0)][0]):
             original = self.instructions[id]
             operands = [self._redirected(each, twins) for each in original.operands]
-            twin = self.editor.copy(original, operands, self.editor.home(original))
-            if isinstance(twin.op, ops.Fusion):
-                twin = self.editor.update(
-                    twin, op=twin.op.with_calls([clone_computation(self.editor, twin.op.body)])
-                )
-            twins[id] = twin
+            twins[id] = clone_kernel(self.editor, original, operands, self.editor.home(original))
         for position in self.uses[drop.value]:
             if position >= drop.end:
                 user = self.liveness.schedule[position]

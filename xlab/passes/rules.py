@@ -22,9 +22,10 @@ from xlab.errors import InternalError, InvalidInputError
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.hlo.shapes import same_but_for_layout
+from xlab.passes.builder import substitute
 from xlab.passes.context import Context
 from xlab.passes.patterns import Bindings, Pattern
-from xlab.passes.values import Builder, Existing, Value
+from xlab.passes.values import Existing, Value
 
 #: Rules must make progress. More firings than this for each instruction means that some undo each other.
 FIRINGS_PER_INSTRUCTION = 50
@@ -85,28 +86,6 @@ def apply_rules(
     rewriter = _Rewriter(editor, [each for each in rules if each.exact or not context.options.strict_math])
     for name in editor.computations() if computations is None else computations:
         rewriter.run(name)
-
-
-def substitute(
-    editor: Editor, old: Instruction, value: Value, rule: str, reason: Reason
-) -> list[Instruction]:
-    """Make `old` compute `value`, log it, and sweep up. Returns the new instructions, then the result."""
-    old = editor[old.id]
-    builder = Builder(editor, old)
-    result = builder.overwrite(value)
-    editor.log(rule, reason, [old], [result])
-    if result.id != old.id and old.op.has_side_effects:
-        editor.remove(old)
-    unused = [
-        each
-        for id in (old.id, *old.operands)
-        if id in editor
-        for each in editor.remove_if_dead(editor[id])
-        if each.id != old.id
-    ]
-    if unused:
-        editor.log("unused", Reason("{user}, the last user, no longer needs it", user=old.name), unused)
-    return [*builder.added, result]
 
 
 class _Rewriter:

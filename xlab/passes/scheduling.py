@@ -25,7 +25,7 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Computation
 from xlab.passes.context import Context
-from xlab.passes.memory import analyse
+from xlab.passes.memory import aliasing_and_plans
 from xlab.record.buffers import format_bytes
 from xlab.record.plans import Plan
 
@@ -41,7 +41,7 @@ _NEGLIGIBLE = 0.01
 def scheduling(editor: Editor, context: Context) -> None:
     if editor.module.is_scheduled:
         return
-    aliasing, plans = analyse(editor.module, context)
+    aliasing, plans = aliasing_and_plans(editor.module, context)
     for computation in aliasing.computations:
         problem = _Problem(aliasing, plans, computation)
         orders = {

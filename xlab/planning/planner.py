@@ -8,13 +8,11 @@ from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from xlab.analysis.aliasing import launching_computations
 from xlab.analysis.partitioner import outputs
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.module import Computation, Instruction, Module
 from xlab.hlo.shapes import Shape
-from xlab.planning.accesses import Refused
 from xlab.planning.batch import independent_parts, plan_batch
 from xlab.planning.column import plan_column
 from xlab.planning.graph import Graph, Node, Region
@@ -22,6 +20,7 @@ from xlab.planning.library import plan_memcpy
 from xlab.planning.loop import plan_loop
 from xlab.planning.product_choice import is_tiled, product_candidates
 from xlab.planning.reductions import can_be_serial, lay_out
+from xlab.planning.refusals import Refused, ends_its_kernel
 from xlab.planning.row import plan_row
 from xlab.planning.scan import plan_scan
 from xlab.planning.search_space import can_stand_in, find_tuning
@@ -33,14 +32,13 @@ from xlab.planning.tuning import NO_TUNING, Tuning, stored_choices
 from xlab.planning.update import can_update_in_place, plan_update
 from xlab.record.decisions import Refusal
 from xlab.record.plans import Plan, Work
-from xlab.record.record import Estimate
 
 #: A kernel's arguments must fit in 32 KiB.
 MAX_BUFFERS = 4000
 #: Grids are one-dimensional, and CUDA counts their blocks in a signed 32-bit number.
 MAX_BLOCKS = 2**31 - 1
 
-_LAUNCH_NOTHING = (
+LAUNCH_NOTHING = (
     ops.Parameter, ops.Constant, ops.Tuple, ops.GetTupleElement, ops.Bitcast, ops.OptimizationBarrier,
     ops.While, ops.Conditional, ops.Call,
 )  # fmt: skip
@@ -53,11 +51,10 @@ def plan(region: Region, tuning: Tuning = NO_TUNING, tile_products: bool = True)
         return refusal
     if not region.bytes_written:
         return _NOTHING_TO_DO
-    plans, refusals = [], []
     products = [node for node in region.members if is_tiled(node)] if tile_products else []
-    for candidate in (
-        product_candidates(region, products, tuning) if products else _candidates(region, tuning)
-    ):
+    candidates = product_candidates(region, products, tuning) if products else _candidates(region, tuning)
+    plans, refusals = [], []
+    for candidate in candidates:
         try:
             plans.append(_launchable(candidate(), region))
         except Refused as refused:
@@ -89,8 +86,9 @@ def plan_alone(
     target: Target,
     tuning: Tuning = NO_TUNING,
 ) -> Plan | Refusal | None:
+    """As `plan_instruction`, but without the tuning that the instruction may carry."""
     op = instruction.op
-    if isinstance(op, _LAUNCH_NOTHING):
+    if isinstance(op, LAUNCH_NOTHING):
         return None
     if isinstance(op, ops.Fusion):
         return _plan_fusion(computations, computations[op.body], target, tuning)
@@ -102,37 +100,8 @@ def plan_alone(
     return _numbered(plan(region, tuning), region, instruction.operands)
 
 
-def estimate(module: Module, target: Target) -> Estimate:
-    """Loops count once for each trip where that is known, and a conditional as its slowest branch."""
-    totals: dict[str, Estimate] = {}
-    launched = launching_computations(module)
-    for computation in launched:
-        kernels, time = 0, 0.0
-        for each in computation:
-            if isinstance(each.op, ops.While | ops.Call | ops.Conditional):
-                trips = each.op.trip_count if isinstance(each.op, ops.While) else None
-                unasked = each.op.condition if isinstance(each.op, ops.While) and trips is not None else None
-                called = [totals[name] for name in each.op.calls if name != unasked]
-                times = [x.predicted_us for x in called]
-                kernels += sum(x.kernels for x in called)
-                time += max(times) if isinstance(each.op, ops.Conditional) else sum(times) * (trips or 1)
-            elif (alone := _time_alone(module, computation, each, target)) is not None:
-                kernels, time = kernels + 1, time + alone
-        totals[computation.name] = Estimate(kernels, time)
-    return totals[module.entry_name]
-
-
-def ends_its_kernel(node: Node) -> Refusal:
-    reason = Reason(
-        "{what} fills its result in an order of its own, so nothing can use it until the kernel ends",
-        what=node.instruction.describe(),
-    )
-    return Refusal(
-        "ends_its_kernel", reason, node.id, remedy="Producers can be fused into it, but not users."
-    )
-
-
 def _candidates(region: Region, tuning: Tuning) -> Iterator[Callable[[], Plan | None]]:
+    """A planner for each emitter that might take the region, the likeliest first."""
     last = region.outputs[0]
     if last.id in region.ids:
         match last.op:
@@ -156,7 +125,7 @@ def _candidates(region: Region, tuning: Tuning) -> Iterator[Callable[[], Plan | 
         long = {node: fold for node, fold in folds.items() if not can_be_serial(node)}
         leader = max(long or folds, key=lambda node: (folds[node].minor_run == 1, folds[node].reduced))
         yield partial(_plan_reduction, region, list(folds), leader, tuning)
-        if long:
+        if long:  # Short ones could be serial loops in the emitters below.
             return
     yield partial(plan_loop, region, tuning)
     if all(node.elements == last.elements for node in region.outputs):
@@ -192,11 +161,12 @@ def _refuse_outright(region: Region) -> Refusal | None:
     for node in region.inputs + (region.outputs if len(region.outputs) > 1 else []):
         if not isinstance(node.instruction.shape, Shape):
             reason = Reason("'{name}' is a tuple, and kernels pass arrays", name=node.name)
-            return Refusal("tuple_buffer", reason, node.id)
+            return Refusal("tuple_buffer", reason, node.id, remedy="Use its items one by one.")
     if (count := len(region.inputs) + len(region.outputs)) > MAX_BUFFERS:
         last = region.outputs[0]
         reason = Reason("{what} needs {n} buffers in one kernel", what=last.instruction.describe(), n=count)
-        return Refusal("too_many_buffers", reason, last.id, MAX_BUFFERS, count)
+        remedy = f"A kernel may have {MAX_BUFFERS:,}: work on the arrays in smaller groups."
+        return Refusal("too_many_buffers", reason, last.id, MAX_BUFFERS, count, remedy)
     return None
 
 
@@ -224,6 +194,7 @@ def _plan_fusion(
 
 
 def _plan_whole_or_in_parts(region: Region, tuning: Tuning) -> Plan | Refusal:
+    """A fusion whose outputs share nothing may be a batch, as horizontal fusion makes them."""
     whole = plan(region, tuning)
     if isinstance(whole, Refusal) and any(map(is_tiled, region.members)):
         whole = plan(region, tuning, tile_products=False)  # The fusion exists, and a loop can compute any.
@@ -245,22 +216,3 @@ def _numbered(found: Plan | Refusal, region: Region, operands: tuple[int, ...]) 
     if isinstance(found, Refusal) or not found.in_place:
         return found
     return replace(found, in_place=tuple((n, operands.index(region.inputs[k].id)) for n, k in found.in_place))
-
-
-_TIMES: dict[object, float | None] = {}
-
-
-def _time_alone(module: Module, computation: Computation, each: Instruction, target: Target) -> float | None:
-    """Unfused ops repeat from layer to layer and from snapshot to snapshot, so their times are memoised."""
-    if isinstance(each.op, ops.Reshape):
-        return None
-    key = (each.op, target, *(x.shape for x in computation.operands(each)))
-    if each.op.calls or isinstance(each.op, _LAUNCH_NOTHING) or key not in _TIMES:
-        found = plan_instruction(module, computation, each, target)
-        time = found.predicted_us if isinstance(found, Plan) and found.predicted_us else None
-        if each.op.calls or isinstance(each.op, _LAUNCH_NOTHING):
-            return time
-        if len(_TIMES) > 1 << 14:
-            _TIMES.clear()
-        _TIMES[key] = time
-    return _TIMES[key]

@@ -50,7 +50,7 @@ def emit_thunks(module: Module, buffers: BufferAssignment, context: Context) -> 
         listed = "\n  ".join(obstacles[:_OBSTACLES_LISTED] + [f"and {more} more"] * (more > 0))
         return Emitted(tuple(emitter.kernels), UnsupportedError(f"{module.name} cannot run:\n  {listed}"))
 
-    passed = len(module.entry.parameters) - len(module.bound)
+    passed = len(module.passed_parameters)
     parameters, bound = module.entry.parameters[:passed], module.entry.parameters[passed:]
     emitter.constants += [
         (buffers.slices[each.id][0], x) for each, x in zip(bound, module.bound, strict=True)

@@ -196,6 +196,8 @@ ELEMENTWISE = {
     "imag": Row(1, _INEXACT, np.imag, _real_type),
 }
 
+COMMUTATIVE = frozenset({"add", "multiply", "maximum", "minimum", "and", "or", "xor"})
+
 
 @dataclass(frozen=True, slots=True)
 class Elementwise(Op):

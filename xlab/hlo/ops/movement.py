@@ -17,6 +17,7 @@ from xlab.hlo.ops.base import (
     other_axes,
 )
 from xlab.hlo.shapes import Layout, Shape, ShapeError
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import type_of
 
 
@@ -70,7 +71,7 @@ class Bitcast(Op):
 
     def infer_shape(self, operand: Shape) -> Shape:
         before, after = (each.elements * each.element_type.bits for each in (operand, self.shape))
-        is_tiled = any(each.layout and "T(" in each.layout.details for each in (operand, self.shape))
+        is_tiled = any(each.layout and each.layout.is_tiled for each in (operand, self.shape))
         if before != after and not is_tiled:
             raise ShapeError(f"{operand} and {self.shape} must take the same memory")
         return self.shape
@@ -137,7 +138,7 @@ class Slice(Op):
                 raise ShapeError(
                     f"[{start}:{limit}:{stride}] must run forwards within an axis of size {size}"
                 )
-            sizes.append(-((start - limit) // stride))
+            sizes.append(ceil_div(limit - start, stride))
         return operand.with_sizes(sizes)
 
     def evaluate(self, operand: np.ndarray) -> np.ndarray:

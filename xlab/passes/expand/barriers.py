@@ -9,8 +9,8 @@ No rule matches across a barrier, CSE sees its result as a new value, and no fus
 XLA's counterpart is OptimizationBarrierExpander.
 """
 
+from xlab.analysis.control_flow import launching_names
 from xlab.hlo.editor import Editor
-from xlab.passes.call_graph import launching_computations
 from xlab.passes.context import Context
 from xlab.passes.rules import apply_rules, rule
 from xlab.passes.tuple_simplifier import element_of_tuple
@@ -24,4 +24,4 @@ def remove_barrier(x: Value) -> Value:
 
 
 def remove_barriers(editor: Editor, context: Context) -> None:
-    apply_rules(editor, context, [remove_barrier, element_of_tuple], launching_computations(editor))
+    apply_rules(editor, context, [remove_barrier, element_of_tuple], launching_names(editor.module))

@@ -14,17 +14,17 @@ import math
 
 import numpy as np
 
+from xlab.analysis.control_flow import launching_names
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.hlo.shapes import Shape, TupleShape
 from xlab.hlo.source import Metadata
 from xlab.hlo.types import F32, F64, U64
-from xlab.passes.call_graph import launching_computations
+from xlab.passes.builder import Builder, substitute
 from xlab.passes.context import Context
 from xlab.passes.expand.random_bits import counters, halves, joined, three_fry
-from xlab.passes.rules import substitute
-from xlab.passes.values import Builder, Existing, Value, constant, tuple_of
+from xlab.passes.values import Existing, Value, constant, tuple_of
 
 #: What marks the seed among the entry computation's parameters.
 SEED = Metadata(op_name="seed", op_type="rng-seed")
@@ -32,7 +32,7 @@ SEED = Metadata(op_name="seed", op_type="rng-seed")
 
 def expand_rngs(editor: Editor, context: Context) -> None:
     draws: dict[str, list[Instruction]] = {}
-    for name in launching_computations(editor):
+    for name in launching_names(editor.module):
         found = [
             each
             for each in editor.instructions(name)

@@ -17,7 +17,7 @@ XLA once had this as `horizontal_loop_fusion.cc`.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from xlab.analysis.aliasing import launching_computations
+from xlab.analysis.control_flow import launching_computations
 from xlab.analysis.partitioner import outputs
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason

@@ -1,6 +1,6 @@
 """The user's say in fusion: `Options.fuse` and `Options.split`, resolved to instructions."""
 
-from xlab.analysis.aliasing import launching_computations
+from xlab.analysis.control_flow import launching_computations
 from xlab.errors import InvalidInputError, did_you_mean
 from xlab.hlo.module import Computation, Module
 from xlab.options import Options

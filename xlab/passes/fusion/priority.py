@@ -24,7 +24,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import TypeGuard
 
-from xlab.analysis.aliasing import launching_computations
+from xlab.analysis.control_flow import launching_computations
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor
 from xlab.passes.context import Context

@@ -16,7 +16,7 @@ XLA's counterparts are `gemm_fusion.cc` and `gemm_rewriter.cc`, which run before
 
 from collections.abc import Iterator
 
-from xlab.analysis.aliasing import launching_computations
+from xlab.analysis.control_flow import launching_computations
 from xlab.errors import InvalidInputError, did_you_mean
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Module

@@ -9,7 +9,7 @@ already lie in the right order, so it becomes a `bitcast`: another name for the 
 XLA's counterpart is `fusion_wrapper.cc`.
 """
 
-from xlab.analysis.aliasing import launching_computations
+from xlab.analysis.control_flow import launching_computations
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction

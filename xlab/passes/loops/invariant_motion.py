@@ -14,10 +14,10 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.hlo.shapes import Shape
+from xlab.passes.builder import Builder
 from xlab.passes.call_graph import is_pure
 from xlab.passes.context import Context
 from xlab.passes.loops.loop import Loop, loops
-from xlab.passes.values import Builder
 
 _FREE = (ops.Constant, ops.Iota, ops.Broadcast, ops.Reshape, ops.Slice, ops.Tuple)
 _COSTLY = (ops.Dot, ops.Convolution, ops.Sort)

@@ -9,8 +9,9 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.hlo.shapes import TupleShape
+from xlab.passes.builder import Builder
 from xlab.passes.call_graph import all_instructions
-from xlab.passes.values import Builder, Existing, Value, tuple_of
+from xlab.passes.values import Existing, Value, tuple_of
 
 
 @dataclass(frozen=True)

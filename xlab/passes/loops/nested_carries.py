@@ -12,7 +12,8 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.hlo.shapes import AnyShape, Shape, TupleShape
-from xlab.passes.values import Builder, Existing, Value, tuple_of
+from xlab.passes.builder import Builder
+from xlab.passes.values import Existing, Value, tuple_of
 
 
 def is_nested(shape: AnyShape) -> bool:

@@ -12,12 +12,12 @@ XLA's counterpart is WhileLoopSimplifier.
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
+from xlab.passes.builder import substitute
 from xlab.passes.call_graph import all_instructions, count_callers, has_effects
 from xlab.passes.call_inliner import inline
 from xlab.passes.context import Context
 from xlab.passes.loops.loop import Loop
 from xlab.passes.loops.nested_carries import flatten_carry, is_nested
-from xlab.passes.rules import substitute
 from xlab.passes.values import Existing
 
 
