@@ -31,7 +31,8 @@ class SavedCompilation(Compilation):
     def __init__(self, contents: Contents) -> None:
         History.__init__(self, contents.record)
         self._context, self._pipeline = Context(contents.options, contents.target), PIPELINE
-        self._last_profile, self._saved_passes = contents.profile, contents.own_passes
+        self._last_profile = contents.profile and replace(contents.profile, recorded=True)
+        self._saved_passes = contents.own_passes
         executable = contents.executable
         self._runner = executable if isinstance(executable, Error) else _SavedRunner(executable, contents)
 

@@ -42,7 +42,8 @@ class XlaHistory(History):
         super().__init__(record)
         self._compile, self._executable = compile, executable
         self._program = program or (lambda: record.module)
-        self._last_profile = saving.saved_profile(record.dumped)
+        saved = saving.saved_profile(record.dumped)
+        self._last_profile = saved and replace(saved, recorded=True)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -63,6 +64,11 @@ class XlaHistory(History):
     def buffers(self) -> BufferAssignment | None:
         """Where XLA put every array. None if the dump does not say."""
         return self._record.buffers
+
+    @property
+    def last_profile(self) -> Profile | None:
+        """The newest measurement, made by `profile` or saved in the file that this was opened from."""
+        return self._last_profile
 
     def second_opinion(self, step: Step | int | None = None, options: Options | None = None) -> Any:
         """xlab's Compilation of XLA's input, or of the module after a step, to `compare` or try what-ifs on.
@@ -90,11 +96,14 @@ class XlaHistory(History):
         """Time XLA's kernels on the GPU. With no arguments, inputs are made up.
 
         A dump holds nothing that runs, so the installed XLA compiles its input again, and a kernel gets a
-        time only if it comes out the same.
+        time only if it comes out the same. Where JAX has no GPU, and no arrays are given, this is the
+        profile that was saved.
         """
         if self._record.is_cpu or self.failure:
             state = "are for the CPU" if self._record.is_cpu else "are not in the dump, which ends early"
             raise InvalidInputError(f"there is nothing to time on a GPU: XLA's kernels {state}")
+        if self._last_profile is not None and not arrays and timing.why_no_gpu():
+            return self._last_profile
         timing.require_gpu()
         self._last_profile = timing.profile(self._compiled, self._record, arrays)
         return self._last_profile

@@ -142,6 +142,7 @@ def test_a_profile_is_kept(tmp_path):
     )
     again = reopened(c, tmp_path)
     assert again.last_profile == c.last_profile
+    assert repr(again.last_profile).startswith("Recorded earlier") and "Recorded" not in repr(c.last_profile)
     assert again.rows("kernels")[0]["measured_us"] == 3.25
     assert not why_no_gpu() or again.profile() == c.last_profile
 

@@ -1,7 +1,7 @@
 """Profiles: what each kernel took on a real card, beside what was predicted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
@@ -39,6 +39,8 @@ class Profile:
 
     Each kernel is timed alone and starts with a cold L2 cache. `program_us` is the median time of the whole
     program, in which a kernel may find its operands still in the cache.
+
+    `date` is the day of the measurement, as YYYY-MM-DD. A profile is `recorded` if it was read from a file.
     """
 
     card: str
@@ -46,6 +48,8 @@ class Profile:
     kernels: tuple[KernelTime, ...]
     program_us: float
     samples: int
+    date: str | None = None
+    recorded: bool = field(default=False, compare=False)
 
     @property
     def measured_us(self) -> float:
@@ -92,7 +96,7 @@ class Profile:
             ).rstrip()
             for row in table
         ]
-        return "\n".join([self._caption(), *lines])
+        return "\n".join([self._provenance() + self._caption(), *lines])
 
     def _repr_html_(self) -> str:
         def row(cells: tuple[str, ...], tag: str) -> str:
@@ -105,9 +109,13 @@ class Profile:
 
         head, *body = self._table()
         return (
-            f"<p>{escape(self._caption())}</p><table><thead>{row(head, 'th')}</thead>"
+            f"<p>{escape(self._provenance() + self._caption())}</p><table><thead>{row(head, 'th')}</thead>"
             f"<tbody>{''.join(row(cells, 'td') for cells in body)}</tbody></table>"
         )
+
+    def _provenance(self) -> str:
+        when = f"on {self.date}" if self.date else "earlier"
+        return f"Recorded {when}, not measured now. " if self.recorded else ""
 
     def _caption(self) -> str:
         return (

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -60,6 +61,7 @@ def _profile(program: GpuProgram, arrays: Sequence[Any] | None, target: str) -> 
         execute(program.program, timing)
     return Profile(
         card=program.card.name,
+        date=date.today().isoformat(),
         target=target,
         kernels=tuple(
             replace(

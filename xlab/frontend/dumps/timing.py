@@ -9,6 +9,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,7 @@ def profile(compiled: Compiled, record: Record, arrays: Sequence[Any]) -> Profil
     times = apportion(compiled.record, runs[1:])
     return XlaProfile(
         card=jax.devices()[0].device_kind,
+        date=date.today().isoformat(),
         target=record.target,
         kernels=tuple(times if record is compiled.record else as_twins(record, compiled.record, times)),
         program_us=statistics.median(sum(us for _, us in run) for run in runs[1:]),
