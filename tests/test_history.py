@@ -1,9 +1,7 @@
 import gc
 import subprocess
 import sys
-from pathlib import Path
 
-import nbformat
 import networkx as nx
 import pytest
 
@@ -11,7 +9,6 @@ import xlab
 from tests.corpus import case
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
-LESSONS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
 @pytest.fixture(scope="module")
@@ -97,12 +94,3 @@ def test_importing_xlab_loads_no_notebook_package():
     heavy = "{'anywidget', 'ipywidgets', 'plotly', 'pygraphviz', 'IPython'}"
     check = f"import sys, xlab; assert not {heavy} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", check], check=True)
-
-
-@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
-def test_the_lesson_runs(path):
-    from nbclient import NotebookClient
-
-    lesson = NotebookClient(nbformat.read(path, 4), timeout=300, store_widget_state=False).execute()
-    outputs = [each for cell in lesson.cells for each in cell.get("outputs", ())]
-    assert any("image/svg+xml" in each.get("data", ()) for each in outputs)

@@ -1,5 +1,6 @@
 import os
 
+from xlab.cli import lab
 from xlab.cli.lab import LESSONS
 from xlab.cli.main import main
 
@@ -13,6 +14,25 @@ def test_lessons_are_copied_but_never_over_edits(tmp_path, capsys):
     assert f"were kept: {first.name}" in capsys.readouterr().out
     copy.unlink()
     assert main(command) == 0 and copy.read_bytes() == first.read_bytes()
+
+
+def test_a_new_release_replaces_only_the_files_that_were_not_edited(tmp_path, monkeypatch):
+    ours, home = tmp_path / "package", tmp_path / "home"
+    monkeypatch.setattr(lab, "LESSONS", ours)
+    (ours / "data").mkdir(parents=True)
+    names = ["data/untouched.json", "edited.ipynb"]
+
+    def release(text):
+        for name in names:
+            (ours / name).write_text(text)
+        return lab.copy_lessons(home)
+
+    assert release("first") == (names, [])
+    (home / "edited.ipynb").write_text("mine")
+    assert release("second") == (["data/untouched.json"], ["edited.ipynb"])
+    assert [(home / name).read_text() for name in names] == ["second", "mine"]
+    (home / lab.RECEIPT).write_text("damaged")
+    assert release("third") == ([], names)
 
 
 def test_jupyter_gets_the_folder_and_the_users_flags_and_keeps_its_own_defaults(tmp_path, monkeypatch):

@@ -1,7 +1,8 @@
 """`xlab lab`: the lessons in a folder of the user's, and JupyterLab on that folder."""
 
+import hashlib
+import json
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from urllib.parse import quote
 from xlab.errors import InvalidInputError
 
 DEFAULT_FOLDER = "~/xlab-lessons"
+#: In the user's folder: a checksum of each file as it was copied, by which an unedited one is known.
+RECEIPT = ".copied.json"
 
 _PACKAGE = Path(__file__).parents[1]
 #: A wheel carries the folder inside the package, and a checkout beside it.
@@ -34,20 +37,38 @@ def lab(folder: str, flags: Sequence[str], start: bool) -> None:
 
 
 def copy_lessons(home: Path) -> tuple[list[str], list[str]]:
-    """Copy what is missing, and nothing else. Returns the names copied, and those that differ from ours."""
-    copied, kept = [], []
+    """Copy what is missing, or is an older release's and unedited. Returns the names copied, and those kept."""
+    receipt, copied, kept = _read_receipt(home), [], []
     for source in sorted(LESSONS.rglob("*")):
-        name = source.relative_to(LESSONS)
-        if source.is_dir() or any(part.startswith((".", "__")) for part in name.parts):
+        relative = source.relative_to(LESSONS)
+        if source.is_dir() or any(part.startswith((".", "__")) for part in relative.parts):
             continue
-        copy = home / name
-        if not os.path.lexists(copy):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, copy)
-            copied.append(str(name))
-        elif not copy.is_file() or copy.read_bytes() != source.read_bytes():
-            kept.append(str(name))
+        name, copy = relative.as_posix(), home / relative
+        ours, theirs = _checksum(source), _checksum(copy) if copy.is_file() else None
+        if theirs == ours:
+            continue
+        if os.path.lexists(copy) and (copy.is_symlink() or theirs != receipt.get(name, "")):
+            kept.append(name)
+            continue
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(source.read_bytes())
+        receipt[name] = ours
+        copied.append(name)
+    if copied:
+        (home / RECEIPT).write_text(json.dumps(receipt, indent=1), encoding="utf-8")
     return copied, kept
+
+
+def _read_receipt(home: Path) -> dict[str, str]:
+    """Without a receipt, every file that differs from ours counts as edited."""
+    try:
+        return dict(json.loads((home / RECEIPT).read_bytes()))
+    except (FileNotFoundError, TypeError, ValueError):
+        return {}
+
+
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def jupyter_command(home: Path, flags: Sequence[str]) -> list[str]:
