@@ -44,6 +44,60 @@ def test_errors_say_where_and_what(line, column, message):
     assert (caught.value.line, caught.value.column) == (3, column)
 
 
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("y = f32[4] mul(x, x)", "Did you mean 'multiply'?"),
+        ("y = f32[4] where(x, x, x)", "Did you mean 'select'?"),
+        ("y = f32[] sum(x)", "Every reduction is reduce(x, initial)"),
+        ("y = pred[4] greater(x, x)", "Every comparison is compare(x, y)"),
+        ("y = float32[4] negate(x)", "HLO calls it f32"),
+        ("y = i32[4] convert(x)", "HLO calls it s32"),
+        ("y = f32(4) negate(x)", "Sizes go in square brackets"),
+        ("y = x + x", "a name, a shape and one op"),
+        ("y = f32[4] add(x, 1.0)", "A number needs an instruction of its own"),
+        ("y = f32[4] add(x, f32[] constant(1))", "only where a broadcast says so"),
+        ("y = f32[4] constant(1)", "broadcast a scalar constant"),
+        ("y = f32[4] reverse(x, dimensions={0})", "Attributes follow the parenthesis"),
+        ("y = f32[4] reverse(x) dimensions={0}", "as in reverse(...), dimensions={0}"),
+        ("y = f32[] dot(x, x)", "expected the attribute lhs_contracting_dims on dot"),
+        ("y = f32[4] negate(x)  # why not", "A comment starts with //"),
+        ("return x", "ROOT y = ..."),
+    ],
+)
+def test_slips_from_numpy_get_advice(line, advice):
+    with pytest.raises(xlab.InvalidInputError, match=re.escape(advice)):
+        xlab.parse(f"x = f32[4] parameter(0)\n{line}")
+
+
+def test_the_advice_for_a_missing_reducer_mends_the_text():
+    body = "x = f32[4] parameter(0)\ny = f32[] reduce(x, f32[] constant(0)), dimensions={0}, to_apply=add"
+    with pytest.raises(xlab.InvalidInputError, match="Write it before ENTRY") as caught:
+        xlab.parse(body)
+    reducer = str(caught.value).splitlines()[1]
+    assert xlab.evaluate(xlab.parse(f"{reducer}\nENTRY e {{ {body} }}"), np.ones(4, np.float32)) == 4
+
+
+def test_a_path_is_not_taken_for_text():
+    with pytest.raises(xlab.InvalidInputError, match=r"looks like a path\. Use xlab\.load"):
+        xlab.parse("dumps/softmax.hlo")
+
+
+@pytest.mark.parametrize(
+    ("line", "flops"),
+    [
+        ("y = f32[4] shuffle(x), dimensions={0}, mode=rotate, shifts={1}", 0),
+        ("y = f32[] dot-general(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}", 8),
+    ],
+)
+def test_the_newest_opcodes_are_opaque(line, flops):
+    module = xlab.parse(f"x = f32[4] parameter(0)\n{line}")
+    assert line.partition("), ")[2] in str(module)
+    assert xlab.cost_analysis(module)["flops"] == flops
+    with pytest.raises(xlab.UnsupportedError, match="does not run it"):
+        xlab.evaluate(module, np.ones(4, np.float32))
+
+
 @pytest.mark.parametrize("text", ["", "// nothing", "HloModule m", "ENTRY e { x = f32[] parameter(0)"])
 def test_text_that_ends_too_soon(text):
     with pytest.raises(xlab.InvalidInputError, match=r"line 1, column \d+: expected .* the end of the text"):

@@ -1,9 +1,13 @@
+import re
+
+import numpy as np
 import pytest
 
+import xlab
 from tests.passes.check import check_pass, context, hlo, module_of, opcodes, run_passes
 from xlab.errors import InternalError, InvalidInputError
 from xlab.hlo import ops
-from xlab.passes.driver import Pass, Pipeline, run_pipeline
+from xlab.passes.driver import Pass, Pipeline, run_pass, run_pipeline
 from xlab.passes.pipeline import PIPELINE
 from xlab.passes.rules import apply_rules, rule
 
@@ -144,6 +148,63 @@ def test_a_wrong_rule_is_told_what_it_did(function, message):
 def test_a_wrong_pattern_is_refused_at_once(pattern, message):
     with pytest.raises(InvalidInputError, match=message):
         rule(pattern)(lambda x: x)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["add(x)", "negate(sine(x, y))", "transpose(x, y, *rest)", "add(root, x)"]
+)
+def test_a_pattern_that_cannot_match_is_warned_of(pattern):
+    with pytest.warns(UserWarning, match="can never match"):
+        rule(pattern)
+
+
+@pytest.mark.parametrize("type", ["f32", "bf16", "f64"])
+@pytest.mark.parametrize(
+    ("pattern", "fires"),
+    [("multiply(x, 0.1)", True), ("multiply(%x, constant(.1))", True), ("multiply(x, 0.11)", False)],
+)
+def test_a_fraction_in_a_pattern_means_what_it_does_in_hlo(type, pattern, fires):
+    module = xlab.parse(f"x = {type}[] parameter(0)\ny = multiply(x, {type}[] constant(0.1))")
+    step = run_pass(Pass.of(rule(pattern)(lambda x: x / 10)), module, context())
+    assert step.changed == fires
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.apply("exp"), "not 'exp'. Did you mean 'exponential'"),
+        (lambda x: x.apply("add"), "add: takes 2 operands, got 1"),
+        (lambda x: x.convert("s32") * 0.5, r"s32\[4\] cannot hold 0.5"),
+        (lambda x: x * np.ones(4), "expected a value or one number"),
+        (lambda x: np.exp(x), r"line \d+: \(lambda x: np.exp.*\n.*are not arrays"),
+    ],
+)
+def test_a_slip_inside_a_rule_is_explained(function, message):
+    assert re.search(message, str(run(PIPELINE.insert(rule("add(x, x)")(function))).failure))
+
+
+def test_values_take_pythons_and_numpys_spellings():
+    spelled = rule("add(x, x)")(lambda x: (abs(x) ** 2).convert(np.float64).convert("f32"))
+    step = run_pass(Pass.of(spelled), xlab.parse("x = f32[] parameter(0)\ny = add(x, x)"), context())
+    assert opcodes(step.after) == ["parameter", "abs", "constant", "power", "convert", "convert"]
+    assert xlab.evaluate(step.after, -3.0) == 9
+
+
+def test_a_function_without_its_decorator_is_refused_at_once():
+    with pytest.raises(InvalidInputError, match=r"takes \(x\)\. To make a rule"):
+        PIPELINE.insert(double.function)
+
+
+def test_only_decisions_are_kept_of_what_a_pass_returns():
+    assert run_pass(Pass.of(lambda editor, context: (1, 2)), module_of(PROGRAM), context()).decisions == ()
+
+
+@pytest.mark.parametrize("before", ["layout", "fusion"])
+def test_a_reduction_of_the_users_counts_its_initial_value_once(before):
+    sum_from_five = rule("reshape(slice(x))")(lambda x: x.reduce("add", 5, [1]))
+    module = xlab.parse("x = f32[4,800] parameter(0)\ny = f32[4] reshape(slice(x), slice={[0:4], [0:1]})")
+    compilation = xlab.compile(module, passes=[sum_from_five], before=before)
+    assert compilation.run(np.ones((4, 800), np.float32), on="simulator").tolist() == [805] * 4
 
 
 def test_a_rewritten_instruction_keeps_its_id_and_source():

@@ -104,9 +104,8 @@ def _window_reductions(window: ops.Window, result: Shape) -> int:
 def _from_text(op: ops.CustomCall | ops.Opaque, operands: Sequence[Shape], result: AnyShape) -> int | None:
     attributes = dict(op.attributes)
     name = op.target if isinstance(op, ops.CustomCall) else op.opcode
-    if name in ("dot", "ragged-dot", "scaled-dot") or name.startswith(
-        ("__cublas$gemm", "__cublas$lt$matmul")
-    ):
+    is_cublas = name.startswith(("__cublas$gemm", "__cublas$lt$matmul"))
+    if is_cublas or name in ("dot", "dot-general", "ragged-dot", "scaled-dot"):
         listed = _LHS_CONTRACTING.findall(" ".join(f"{key}={text}" for key, text in op.attributes))[0]
         return _dot(operands[0], [int(axis) for axis in re.findall("[0-9]+", listed)], _first(result))
     if name.startswith("__cudnn$conv"):

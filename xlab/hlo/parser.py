@@ -29,6 +29,7 @@ _NAME = re.compile(rf"\s*%?({NAME}):?")
 _ENTRY = re.compile(r"\s*ENTRY\b")
 _MODULE_LINE = re.compile(r"^[ \t]*HloModule\b", re.MULTILINE)
 _ENTRY_LINE = re.compile(r"^[ \t]*ENTRY\b", re.MULTILINE)
+_FILE_NAME = re.compile(r"[^\s={]{1,500}\.\w{2,5}")
 _DIVIDER = re.compile(r"^[ \t]*// -----", re.MULTILINE)
 
 
@@ -42,6 +43,8 @@ def parse(text: str, *, index: int | None = None) -> Module:
     scanner = Scanner(text.removeprefix("\ufeff"))
     if "func.func" in scanner.text and not _ENTRY_LINE.search(scanner.text):
         raise InvalidInputError("this is StableHLO, and parse takes HLO. Save it to a file and use xlab.load")
+    if _FILE_NAME.fullmatch(text):
+        raise InvalidInputError(f"parse takes HLO text, and {text!r} looks like a path. Use xlab.load")
     _narrow_to_one_module(scanner, index)
     return _ModuleReader(scanner).read()
 
@@ -114,7 +117,7 @@ class _ModuleReader:
 
     def _computation(self) -> str:
         scanner = self.scanner
-        match = scanner.need(_NAME, "a computation")
+        match = scanner.need(_NAME, "a computation's name")
         if match[1] in self.state.computations:
             scanner.fail(f"expected a new name, but '{match[1]}' is already a computation", match.start(1))
         if scanner.peek() == "(":  # The signature only repeats what the instructions say.

@@ -29,9 +29,12 @@ class Metadata:
     @property
     def user_frame(self) -> Frame | None:
         """The user's line: the innermost frame outside installed packages."""
-        own = (frame for frame in self.stack if not any(p in frame.file for p in _PACKAGE_FOLDERS))
+        own = (frame for frame in self.stack if not is_installed(frame.file))
         return next(own, self.stack[0] if self.stack else None)
 
 
-_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 NO_METADATA = Metadata()
+
+
+def is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file

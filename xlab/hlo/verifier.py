@@ -49,7 +49,7 @@ def verify(module: Module, since: Module | None = None) -> None:
 
 def result_shape(op: Op, operands: Sequence[AnyShape]) -> AnyShape:
     """The op's shape rule, after the checks that all rules share. Raises ShapeError."""
-    least, is_variadic = _arity(type(op).infer_shape)
+    least, is_variadic = rule_arity(type(op).infer_shape)
     if len(operands) < least or (len(operands) > least and not is_variadic):
         wanted = f"{'at least ' * is_variadic}{least} operand{'s' * (least != 1)}"
         raise ShapeError(f"takes {wanted}, got {len(operands)}")
@@ -59,7 +59,8 @@ def result_shape(op: Op, operands: Sequence[AnyShape]) -> AnyShape:
 
 
 @cache
-def _arity(rule: Callable[..., AnyShape]) -> tuple[int, bool]:
+def rule_arity(rule: Callable[..., AnyShape]) -> tuple[int, bool]:
+    """How many operands a shape rule names, and whether it takes any number more."""
     kinds = [each.kind for each in inspect.signature(rule).parameters.values()]
     return kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD) - 1, inspect.Parameter.VAR_POSITIONAL in kinds
 
@@ -147,8 +148,10 @@ def _check_bound(module: Module) -> None:
         raise VerificationError(f"{len(module.bound)} arrays are bound to {len(parameters)} parameters")
     for array, each in zip(reversed(module.bound), reversed(parameters), strict=False):
         shape = each.shape
-        if not isinstance(shape, Shape) or (array.dtype, array.shape) != (
-            shape.element_type.dtype,
-            shape.sizes,
-        ):
+        fits = (
+            isinstance(shape, Shape)
+            and shape.element_type.dtype == array.dtype
+            and shape.sizes == array.shape
+        )
+        if not fits:
             raise _fault(each, f"it is {shape}, but is bound to {array.dtype}{list(array.shape)}")

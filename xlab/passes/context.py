@@ -24,5 +24,7 @@ class Context:
     measure: Measure | None = None
 
 
+Findings = tuple[Decision, ...] | BufferAssignment | Autotuning | None
+
 #: A pass edits the module through the editor. What it found beyond that, it returns for its Step.
-PassFunction = Callable[[Editor, Context], tuple[Decision, ...] | BufferAssignment | Autotuning | None]
+PassFunction = Callable[[Editor, Context], Findings]

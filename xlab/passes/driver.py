@@ -7,18 +7,24 @@ if it changed, and records it. A pass that raises ends the run, and the steps be
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from xlab.errors import Error, InternalError, InvalidInputError, did_you_mean
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Module
+from xlab.hlo.source import is_installed
 from xlab.hlo.verifier import verify
-from xlab.passes.context import Context, PassFunction
+from xlab.passes.context import Context, Findings, PassFunction
+from xlab.passes.expand.initial_values import extract_from_new_reductions
 from xlab.passes.rules import Rule, apply_rules
 from xlab.record.autotuning import Autotuning
 from xlab.record.buffers import BufferAssignment
+from xlab.record.decisions import Decision
 from xlab.record.steps import Step
 
 
@@ -43,19 +49,19 @@ class Pass:
         """A user's own rule, or function of an editor and a context, as a pass."""
         if isinstance(own, Pass):
             return own
+        function: PassFunction
         if isinstance(own, Rule):
-            rules = [own]
-            return Pass(
-                own.name,
-                lambda editor, context: apply_rules(editor, context, rules),
-                on_scheduled=True,
-                help=own.help,
-                level=0,
-            )
-        if not callable(own):
-            raise InvalidInputError(f"a pass is a rule or a function of (editor, context), not {own!r}")
-        name = getattr(own, "__name__", type(own).__name__)
-        return Pass(name, own, on_scheduled=True, help=inspect.getdoc(own) or "", level=0)
+            name, help, function = own.name, own.help, partial(apply_rules, rules=[own])
+        else:
+            name, help = getattr(own, "__name__", type(own).__name__), inspect.getdoc(own) or ""
+            function = _checked(own, name)
+
+        def run(editor: Editor, context: Context) -> Findings:
+            found = function(editor, context)
+            extract_from_new_reductions(editor)
+            return found
+
+        return Pass(name, run, on_scheduled=True, help=help, level=0)
 
     def describe(self) -> str:
         return self.help if self.help is not None else inspect.getdoc(inspect.getmodule(self.run)) or ""
@@ -83,6 +89,8 @@ class Pipeline:
 
     def find(self, name: str) -> list[Pass | Pipeline]:
         """The passes and pipelines of that name, of which there must be one at least."""
+        if not isinstance(name, str):
+            raise InvalidInputError(f'a pass or pipeline is given by its name, such as "cse", not {name!r}')
         if found := [item for item in self.walk() if _spelled(item.name) == _spelled(name)]:
             return found
         names = list(dict.fromkeys(item.name for item in self.walk()))
@@ -149,8 +157,10 @@ def run_pass(each: Pass, module: Module, context: Context, path: tuple[str, ...]
     except Exception as error:
         if isinstance(error, Error):
             kind = next(base for base in type(error).__mro__ if base.__module__ == Error.__module__)
-            raise kind(f"in the pass '{each.name}': {error}") from error
-        raise InternalError(f"the pass '{each.name}' raised {type(error).__name__}: {error}") from error
+            raise kind(f"in the pass '{each.name}': {error}{_users_line(error)}") from error
+        notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
+        what = f"{type(error).__name__}: {error}{_users_line(error)}{notes}"
+        raise InternalError(f"the pass '{each.name}' raised {what}") from error
     if after is not module:
         try:
             verify(after, since=module)
@@ -163,10 +173,32 @@ def run_pass(each: Pass, module: Module, context: Context, path: tuple[str, ...]
         path=path,
         help=each.describe(),
         events=tuple(editor.events),
-        decisions=found if isinstance(found, tuple) else (),
+        decisions=tuple(x for x in found if isinstance(x, Decision)) if isinstance(found, tuple) else (),
         buffers=found if isinstance(found, BufferAssignment) else None,
         autotuning=found if isinstance(found, Autotuning) else None,
     )
+
+
+def _checked(function: PassFunction, name: str) -> PassFunction:
+    wanted = "a pass is a rule or a function of (editor, context)"
+    if not callable(function):
+        raise InvalidInputError(f"{wanted}, not {function!r}")
+    signature = inspect.signature(function, follow_wrapped=False)
+    try:
+        signature.bind("editor", "context")
+    except TypeError:
+        takes = ", ".join(signature.parameters)
+        hint = 'To make a rule of a function, put @xlab.rule("PATTERN") above it'
+        raise InvalidInputError(f"{wanted}, but {name} takes ({takes}). {hint}") from None
+    return function
+
+
+def _users_line(error: Exception) -> str:
+    """Where a user's own pass raised. A failure is shown as a warning, which has no traceback."""
+    ours = Path(__file__).parents[1]
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [x for x in frames if not Path(x.filename).is_relative_to(ours) and not is_installed(x.filename)]
+    return f"\n    in {own[-1].name}, line {own[-1].lineno}: {own[-1].line}" if own and own[-1].line else ""
 
 
 def _spelled(name: str) -> str:

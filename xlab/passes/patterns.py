@@ -21,18 +21,23 @@ from xlab.hlo.editor import Editor
 from xlab.hlo.module import Instruction
 from xlab.hlo.ops import Op, Opaque
 from xlab.hlo.ops.elementwise import COMMUTATIVE
-from xlab.hlo.syntax.attributes import OPCODES, opcode_hint
-from xlab.passes.values import Existing
+from xlab.hlo.syntax import advice
+from xlab.hlo.syntax.advice import advised
+from xlab.hlo.syntax.attributes import OPCODES, arity
+from xlab.passes.number_ranges import is_normal
+from xlab.passes.values import Existing, constant
 
 #: Each name's instruction id, or ids for a starred name.
 Bindings = dict[str, Any]
 
 _TOKEN = re.compile(r"[\w.+-]+|\S")
-_NUMBER = re.compile(r"-?(inf|\d+\.?\d*(e[+-]?\d+)?)")
+_NUMBER = re.compile(r"-?(inf|(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)")
 
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
+    """A name, a number, or an opcode with its operands. `rest` is a starred name among them."""
+
     name: str | None = None
     number: float | None = None
     opcode: str | None = None
@@ -41,7 +46,7 @@ class Pattern:
 
     @staticmethod
     def parse(text: str) -> Pattern:
-        tokens = ["", *reversed(_TOKEN.findall(text))]
+        tokens = ["", *reversed(_TOKEN.findall(text.replace("%", "")))]
         pattern = _parse(tokens, text)
         if pattern.opcode is None or tokens[-1]:
             raise InvalidInputError(f"a pattern is one op with its operands, like 'add(x, 0)', not '{text}'")
@@ -55,15 +60,23 @@ class Pattern:
     def names(self) -> list[str]:
         return [name for each in self.walk() for name in (each.name, each.rest) if name]
 
+    def why_it_never_matches(self) -> str | None:
+        if "root" in self.names() and self.name != "root":
+            return "'root' always names the whole match"
+        for each in self.walk():
+            if each.opcode in OPCODES:
+                (least, is_variadic), count = arity(each.opcode), len(each.operands)
+                if (count < least and not each.rest) or (count > least and not is_variadic):
+                    return f"the number of operands of {each.opcode} is {least}{' or more' * is_variadic}"
+        return None
+
     def accepts(self, op: Op) -> bool:
         return self.opcode in (op.opcode, "any") or (self.opcode == "elementwise" and op.is_elementwise)
 
     def match(self, editor: Editor, instruction: Instruction, bound: Bindings) -> list[Bindings]:
         """Every way that `instruction` fits, given the names that are `bound` already."""
-        if self.number is not None:
-            splat = Existing(editor, instruction).splat
-            if splat is None or splat.item() != self.number:
-                return []
+        if self.number is not None and not _is_splat_of(Existing(editor, instruction), self.number):
+            return []
         is_odd = isinstance(instruction.op, Opaque) and instruction.op.is_odd_form
         if self.opcode is not None and (is_odd or not self.accepts(instruction.op)):
             return []
@@ -93,6 +106,15 @@ class Pattern:
         return ways
 
 
+def _is_splat_of(value: Existing, number: float) -> bool:
+    """No float is exactly 0.1, so a fraction means the nearest that the type has, as it does in HLO text."""
+    if (splat := value.splat) is None:
+        return False
+    if value.type.is_float and not number.is_integer() and is_normal(number, value.type):
+        return splat == constant(number, value.type).splat
+    return splat.item() == number
+
+
 def _parse(tokens: list[str], text: str) -> Pattern:
     """Take one pattern off `tokens`, which are in reverse and end in an empty one."""
 
@@ -100,7 +122,7 @@ def _parse(tokens: list[str], text: str) -> Pattern:
         return tokens[-1] == token and bool(tokens.pop())
 
     def word() -> str:
-        if not re.match(r"[\w-]", tokens[-1]):
+        if not re.match(r"[\w.-]", tokens[-1]):
             raise InvalidInputError(
                 f"in the pattern '{text}', expected a name, found '{tokens[-1] or 'the end'}'"
             )
@@ -114,7 +136,8 @@ def _parse(tokens: list[str], text: str) -> Pattern:
     if not accept("("):
         return Pattern(name=first)
     if first not in (*OPCODES, "any", "elementwise"):
-        raise InvalidInputError(f"in the pattern '{text}', there is no op '{first}'.{opcode_hint(first)}")
+        message = f"in the pattern '{text}', there is no op '{first}'"
+        raise InvalidInputError(advised(message, advice.on_opcode(first, OPCODES)))
     operands, rest = [], None
     while not accept(")"):
         if accept("*"):
@@ -122,4 +145,6 @@ def _parse(tokens: list[str], text: str) -> Pattern:
         else:
             operands.append(_parse(tokens, text))
         accept(",")
+    if first == "constant" and len(operands) == 1 and operands[0].number is not None:
+        return operands[0]
     return Pattern(opcode=first, operands=tuple(operands), rest=rest)

@@ -14,9 +14,10 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections import Counter
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 from xlab.errors import InternalError, InvalidInputError
 from xlab.hlo.editor import Editor, Reason
@@ -29,6 +30,11 @@ from xlab.passes.values import Existing, Value
 
 #: Rules must make progress. More firings than this for each instruction means that some undo each other.
 FIRINGS_PER_INSTRUCTION = 50
+
+_NOT_ARRAYS = (
+    "A rule's values stand for instructions, and are not arrays. Read their .sizes, .type and .splat, "
+    'and build with + - * / and methods such as .apply("exponential")'
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,9 @@ def rule(*patterns: str, exact: bool = True) -> Callable[[RuleFunction], Rule]:
     if not patterns or not all(isinstance(each, str) for each in patterns):
         raise InvalidInputError('a rule needs a pattern, as in @rule("multiply(x, 1)")')
     parsed = tuple(map(Pattern.parse, patterns))
+    for text, pattern in zip(patterns, parsed, strict=True):
+        if why := pattern.why_it_never_matches():
+            warnings.warn(f"the pattern '{text}' can never match: {why}", stacklevel=2)
 
     def decorate(function: RuleFunction) -> Rule:
         name, arguments = function.__name__, tuple(inspect.signature(function).parameters)
@@ -113,9 +122,10 @@ class _Rewriter:
                     stack.append(again.id)
             fired.append(each.name)
             if len(fired) > limit:
-                cycle = ", ".join(Counter(fired[-100:]))
+                cycle = ", ".join(dict.fromkeys(fired[-100:]))
                 raise InternalError(
-                    f"after {limit} rewrites of '{computation}', these rules still fire: {cycle}"
+                    f"after {limit} rewrites of '{computation}', these rules still fire: {cycle}. "
+                    "What a rule returns is matched again, so it must return None at some point"
                 )
 
     def _first_match(self, instruction: Instruction) -> tuple[Rule, Rewrite] | None:
@@ -133,14 +143,11 @@ class _Rewriter:
         return None
 
     def _try(self, each: Rule, root: Instruction, bound: Bindings) -> Rewrite | None:
-        editor = self.editor
-        values = (
-            Existing(editor, editor[ids])
-            if isinstance(ids, int)
-            else [Existing(editor, editor[i]) for i in ids]
-            for ids in map(bound.__getitem__, each.arguments)
-        )
-        result = each.function(*values)
+        try:
+            result = each.function(*(self._view(bound[name]) for name in each.arguments))
+        except (TypeError, AttributeError) as error:
+            error.add_note(_NOT_ARRAYS)
+            raise
         if result is None:
             return None
         value, reason = result, Reason(each.equation)
@@ -148,7 +155,8 @@ class _Rewriter:
             value, template = result.value, "{equation}: " + result.because.template
             reason = Reason(template, equation=each.equation, **result.because.facts)
         if not isinstance(value, Value):
-            raise InternalError(f"the rule {each.name} must return a value or None, not {value!r}")
+            hint = f". For an array of that number, return root.filled({value})" * isinstance(value, Real)
+            raise InternalError(f"the rule {each.name} must return a value or None, not {value!r}{hint}")
         if not same_but_for_layout(value.shape, root.shape):
             raise InternalError(
                 f"the rule {each.name} replaced {root.describe()}, a {root.shape}, with a {value.shape}"
@@ -158,6 +166,11 @@ class _Rewriter:
                 return None
             raise InternalError(f"the rule {each.name} made {root.describe()} depend on itself")
         return Rewrite(value, reason)
+
+    def _view(self, ids: int | Sequence[int]) -> Existing | list[Existing]:
+        if isinstance(ids, int):
+            return Existing(self.editor, self.editor[ids])
+        return [Existing(self.editor, self.editor[id]) for id in ids]
 
 
 def _mentions(value: Value, instruction: Instruction) -> bool:

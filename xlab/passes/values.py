@@ -12,13 +12,18 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from xlab.errors import InvalidInputError
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.ops import Op
-from xlab.hlo.shapes import AnyShape, Shape, TupleShape
-from xlab.hlo.types import ElementType
+from xlab.hlo.shapes import AnyShape, Shape, ShapeError, TupleShape
+from xlab.hlo.syntax import advice
+from xlab.hlo.syntax.advice import advised
+from xlab.hlo.syntax.attributes import OPCODES
+from xlab.hlo.types import ELEMENT_TYPES, ElementType, type_of
 
 OpType = TypeVar("OpType", bound=Op, covariant=True)
 
@@ -29,8 +34,11 @@ class Value(Generic[OpType]):
     def __init__(self, op: OpType, *operands: Value, calls: Sequence[Function] = ()) -> None:
         self.op = op
         self.calls = calls
-        self.shape: AnyShape = op.infer_shape(*(each.shape for each in operands))
         self._operands = operands
+        try:
+            self.shape: AnyShape = op.infer_shape(*(each.shape for each in operands))
+        except ShapeError as error:
+            raise ShapeError(f"{op.opcode}: {error}") from None
 
     @property
     def operands(self) -> tuple[Value, ...]:
@@ -94,7 +102,10 @@ class Value(Generic[OpType]):
         result = Value(op, self)
         return self if result.sizes == self.sizes else result
 
-    def convert(self, to: ElementType) -> Value:
+    def convert(self, to: ElementType | DTypeLike) -> Value:
+        """`to` may also be a name, such as "f16", or a NumPy type."""
+        if not isinstance(to, ElementType):
+            to = ELEMENT_TYPES.get(str(to)) or type_of(np.dtype(to))
         return self if to is self.type else Value(ops.Convert(to), self)
 
     def item(self, index: int) -> Value:
@@ -112,10 +123,19 @@ class Value(Generic[OpType]):
 
     def filled(self, number: Any) -> Value:
         """A splat of `number` with this value's type and sizes."""
+        if np.ndim(number) or isinstance(number, str):
+            raise InvalidInputError(f"expected a value or one number, got {number!r}")
+        if not self.type.is_float and self.type.kind != "complex" and number % 1:
+            raise InvalidInputError(
+                f"{self.shape} cannot hold {number}. Convert it first, with .convert('f32')"
+            )
         return constant(number, self.type).broadcast(self.sizes)
 
     def apply(self, opcode: str, *others: Value | float) -> Value:
         """An elementwise op with this value as its first operand: `x.apply("maximum", 0)`."""
+        if opcode not in ops.ELEMENTWISE:
+            hint = "" if opcode in OPCODES else advice.on_opcode(opcode, OPCODES)
+            raise InvalidInputError(advised(f"apply takes an elementwise op, not '{opcode}'", hint))
         return Value(ops.Elementwise(opcode), self, *map(self._like, others))
 
     def compare(self, direction: str, other: Value | float, total_order: bool = False) -> Value:
@@ -140,6 +160,9 @@ class Value(Generic[OpType]):
     def __truediv__(self, other: Value | float) -> Value:
         return self.apply("divide", other)
 
+    def __pow__(self, other: Value | float) -> Value:
+        return self.apply("power", other)
+
     def __and__(self, other: Value | float) -> Value:
         return self.apply("and", other)
 
@@ -163,6 +186,9 @@ class Value(Generic[OpType]):
 
     def __neg__(self) -> Value:
         return self.apply("negate")
+
+    def __abs__(self) -> Value:
+        return self.apply("abs")
 
     def __repr__(self) -> str:
         return f"<Value {self.shape} {self.opcode}>"

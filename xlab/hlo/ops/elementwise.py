@@ -5,7 +5,7 @@ rounded or wrapped once. Nothing traps: division by zero and overlong shifts hav
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -111,6 +111,15 @@ def _count_leading_zeros(x: Array) -> Array:
     return type_of(x.dtype).bits - np.bitwise_count(smeared)
 
 
+def _check_nothing_is_broadcast(operands: Sequence[Shape]) -> None:
+    try:
+        check_same_sizes(operands)
+    except ShapeError as error:
+        raise ShapeError(
+            f"{error}. Unlike NumPy, HLO repeats an array only where a broadcast says so"
+        ) from None
+
+
 def _real_type(type: ElementType) -> ElementType:
     return {C64: F32, C128: F64}.get(type, type)
 
@@ -211,7 +220,7 @@ class Elementwise(Op):
         row = ELEMENTWISE[self.opcode]
         if len(operands) != row.arity:
             raise ShapeError(f"takes {row.arity} operand{'s' * (row.arity > 1)}, got {len(operands)}")
-        check_same_sizes(operands)
+        _check_nothing_is_broadcast(operands)
         if self.opcode == "select" and operands[0].element_type is not PRED:
             raise ShapeError(f"the first operand must be of type pred, got {operands[0]}")
         check_same_type(operands[1:] if self.opcode == "select" else operands)
@@ -249,7 +258,7 @@ class Compare(Op):
     def infer_shape(self, lhs: Shape, rhs: Shape) -> Shape:
         if self.direction not in _DIRECTIONS:
             raise ShapeError(f"direction must be one of {', '.join(_DIRECTIONS)}, got {self.direction}")
-        check_same_sizes((lhs, rhs))
+        _check_nothing_is_broadcast((lhs, rhs))
         check_same_type((lhs, rhs))
         return lhs.with_type(PRED)
 

@@ -94,7 +94,8 @@ class Opaque(Op):
 PURE_OPCODES = frozenset(
     {"add-dependency", "after-all", "domain", "partition-id", "replica-id"}
     | {"dynamic-reshape", "get-dimension-size", "set-dimension-size"}
-    | {"cholesky", "fft", "mulhi", "ragged-dot", "scaled-dot", "stochastic-convert", "triangular-solve"}
+    | {"cholesky", "fft", "mulhi", "shuffle", "stochastic-convert", "triangular-solve"}
+    | {"dot-general", "ragged-dot", "scaled-dot"}
 )
 
 #: Opaque ops that talk to other devices or the host, or keep state, so that none may be dropped or merged.

@@ -276,7 +276,7 @@ def _has_narrow_floats(arrays: Sequence[np.ndarray]) -> bool:
 
 def _reduced_arrays(operands: Sequence[Shape]) -> Sequence[Shape]:
     if not operands or len(operands) % 2:
-        raise ShapeError(f"takes n arrays and n initial values, got {len(operands)} operands")
+        raise ShapeError(f"takes n arrays and n initial values, got ({listed(operands)})")
     arrays = operands[: len(operands) // 2]
     check_same_sizes(arrays)
     for array, initial in zip(arrays, operands[len(arrays) :], strict=True):

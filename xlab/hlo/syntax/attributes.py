@@ -12,16 +12,18 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from xlab.errors import did_you_mean, nearest
+from xlab.errors import nearest
 from xlab.hlo import ops
 from xlab.hlo.ops import Op
 from xlab.hlo.ops.normalization import BATCH_NORM_ARITY
 from xlab.hlo.ops.opaque import EFFECTFUL_OPCODES, PURE_OPCODES
 from xlab.hlo.shapes import AnyShape, Shape
-from xlab.hlo.syntax import values
+from xlab.hlo.syntax import advice, values
+from xlab.hlo.syntax.advice import advised
 from xlab.hlo.syntax.scanner import Expected
 from xlab.hlo.syntax.values import Notation
 from xlab.hlo.types import PRED
+from xlab.hlo.verifier import rule_arity
 
 #: Annotations are attributes that do not change a value. These say where it is kept and where it came from.
 PLACEMENT = frozenset({"sharding", "frontend_attributes", "statistics", "origin", "original_value"})
@@ -85,6 +87,10 @@ class BadAttribute(Expected):
         self.key = key
 
 
+def missing_attribute(key: str, opcode: str) -> BadAttribute:
+    return BadAttribute(advised(f"the attribute {key} on {opcode}", advice.on_missing_attribute(key, opcode)))
+
+
 def may_annotate(key: str, opcode: str) -> bool:
     """An instruction keeps its annotations when a pass gives it another op, which they may not suit."""
     return key not in _ANNOTATED_OPCODES or opcode in _ANNOTATED_OPCODES[key]
@@ -93,6 +99,13 @@ def may_annotate(key: str, opcode: str) -> bool:
 def keeps_its_attributes(opcode: str) -> bool:
     """Whether the op may hang on any attribute, such as backend_config, so that none is a mere annotation."""
     return opcode == "custom-call" or opcode not in _CLASSES
+
+
+def arity(opcode: str) -> tuple[int, bool]:
+    """The least number of operands that an opcode takes, and whether it may take more."""
+    if opcode in ops.ELEMENTWISE:
+        return ops.ELEMENTWISE[opcode].arity, False
+    return rule_arity(_CLASSES.get(opcode, ops.Opaque).infer_shape)
 
 
 def read_op(opcode: str, shape: AnyShape | None, attributes: Mapping[str, str]) -> Op:
@@ -130,7 +143,8 @@ def read_op(opcode: str, shape: AnyShape | None, attributes: Mapping[str, str]) 
         case _:
             op = reader.regular_op(_CLASSES[opcode])
     reader.left.pop(_IGNORED.get(opcode, ""), None)
-    for key in reader.left:
+    if reader.left:
+        key = next(iter(reader.left))
         known = ", ".join(reader.asked) or "none of its own"
         raise BadAttribute(f"an attribute of {opcode} ({known}), found '{key}'", key)
     return op
@@ -141,7 +155,7 @@ def read_opaque(opcode: str, shape: AnyShape | None, attributes: Mapping[str, st
     stem, _, stage = opcode.rpartition("-")
     is_async = stage in ("start", "update", "done") and stem in OPCODES
     if opcode not in OPCODES and not is_async:
-        raise BadAttribute(f"an opcode, found '{opcode}'.{opcode_hint(opcode)}")
+        raise BadAttribute(advised(f"an opcode, found '{opcode}'", advice.on_opcode(opcode, OPCODES)))
     reader, callees = _Reader(opcode, shape, attributes), []
     for key in attributes:
         if key in CALLEE_KEYS:
@@ -168,21 +182,19 @@ def write_op(op: Op, operands: Sequence[AnyShape]) -> list[tuple[str, str]]:
         case ops.Conditional():
             return [("branch_computations", values.WORDS.write(op.branches))]
         case ops.CustomCall():
-            return [
-                ("custom_call_target", values.TEXT.write(op.target)),
-                *[("called_computations", values.WORDS.write(op.calls))] * bool(op.calls),
-                *[("custom_call_has_side_effect", "true")] * op.has_side_effects,
-                *op.attributes,
-            ]
+            written = [("custom_call_target", values.TEXT.write(op.target))]
+            if op.calls:
+                written.append(("called_computations", values.WORDS.write(op.calls)))
+            if op.has_side_effects:
+                written.append(("custom_call_has_side_effect", "true"))
+            return [*written, *op.attributes]
         case ops.Opaque():
-            callees = {key: [name for each, name in op.callees if each == key] for key, _ in op.callees}
-            return [
-                *op.attributes,
-                *(
-                    (k, values.WORD.write(names[0]) if k in CALLEE_KEYS else values.WORDS.write(names))
-                    for k, names in callees.items()
-                ),
-            ]
+            written = list(op.attributes)
+            for key in dict(op.callees):
+                names = [name for each, name in op.callees if each == key]
+                text = values.WORD.write(names[0]) if key in CALLEE_KEYS else values.WORDS.write(names)
+                written.append((key, text))
+            return written
     cls: type = type(op)
     return [
         (field.key, field.notation.write(value))
@@ -244,7 +256,7 @@ class _Reader:
             if default is _REQUIRED:
                 if typo := nearest(key, self.left):
                     raise BadAttribute(f"the attribute {key} on {self.opcode}, found '{typo}'", typo)
-                raise BadAttribute(f"the attribute {key} on {self.opcode}")
+                raise missing_attribute(key, self.opcode)
             return default
         text = self.left.pop(key)
         try:
@@ -271,9 +283,3 @@ class _Reader:
             case "to" | "element_type":
                 return self.array.element_type
         return field.default
-
-
-def opcode_hint(word: str) -> str:
-    """Ask whether an opcode was meant. Most slips are short forms, as `exp` is for `exponential`."""
-    spelled_out = [each for each in OPCODES if each.startswith(word) and not each[-1].isdigit()]
-    return did_you_mean(min(spelled_out, key=len, default=word), OPCODES)

@@ -1,8 +1,7 @@
 """The instructions of one computation, read from text.
 
-A few shorthands are spelled out on the way in, so that no pass need know them: `%tuple#4` as an operand, a
-constant of tuple shape, a scalar where clamp or select wants an array, start indices in one vector, and a
-broadcast that stretches an axis of size 1.
+One line can make several instructions: an operand may be written in place or as `%tuple#4`, a constant of
+tuple shape becomes a tuple of constants, and `shorthands.py` spells out the rest.
 """
 
 import re
@@ -13,13 +12,15 @@ from xlab.hlo import limits, ops
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.shapes import AnyShape, Shape, ShapeError, TupleShape, same_but_for_layout
 from xlab.hlo.source import NO_METADATA
-from xlab.hlo.syntax import values
+from xlab.hlo.syntax import advice, values
+from xlab.hlo.syntax.advice import advised
 from xlab.hlo.syntax.attributes import (
     ANNOTATIONS,
     CALLEE_KEYS,
     PLACEMENT,
     BadAttribute,
     keeps_its_attributes,
+    missing_attribute,
     read_op,
     read_opaque,
 )
@@ -28,7 +29,9 @@ from xlab.hlo.syntax.metadata import MetadataReader
 from xlab.hlo.syntax.odd_forms import is_odd_form
 from xlab.hlo.syntax.scanner import NAME, Expected, Scanner
 from xlab.hlo.syntax.shapes import SHAPE_START, read_shape
+from xlab.hlo.syntax.shorthands import spell_out
 from xlab.hlo.syntax.trip_counts import take_trip_count
+from xlab.hlo.types import ELEMENT_TYPES
 from xlab.hlo.verifier import result_shape
 
 INSTRUCTION_START = re.compile(rf"\s*(ROOT\s+)?%?({NAME}):?\s*=")
@@ -38,6 +41,11 @@ _OPCODE = re.compile(r"\s*([a-zA-Z][\w\-]*+)\s*\(")
 _PLAIN_OPERANDS = re.compile(r"([^()\[#]*+)\)")
 _OPERAND = re.compile(rf"\s*%?({NAME})((?:#[0-9]{{1,9}})*)")
 _NUMBER = re.compile(r"\s*([0-9]{1,9})\s*\)")
+
+# What Python would have in these places.
+_RETURN = re.compile(r"\s*(?:return|root|ROOT)\s")
+_ATTRIBUTE = re.compile(r"\s*(?:\{|\w++\s*=)")
+_LITERAL = re.compile(r"\s*-?\.?[0-9]")
 
 
 @dataclass
@@ -69,15 +77,18 @@ class InstructionReader:
         while match := scanner.take(INSTRUCTION_START):
             is_root, own_name = match.groups()
             if own_name in self.scope:
-                scanner.fail(f"expected a new name, but '{own_name}' is already defined", match.start(2))
+                message = f"expected a new name, but '{own_name}' is already defined"
+                scanner.fail(advised(message, advice.REASSIGNMENT), match.start(2))
             if is_root and root:
                 scanner.fail(f"expected one ROOT, but '{root.name}' is already marked", match.start(1))
             last = self.scope[own_name] = self._definition(own_name)
             root = last if is_root else root
         if scanner.peek() != end or last is None:
+            returns = scanner.sees(_RETURN)
             if scanner.take(_NAME):
-                scanner.expected("'=' after the instruction's name")
-            scanner.expected("an instruction" + f" or '{end}'" * bool(end and last))
+                scanner.expected("'=' after the instruction's name", advice.RETURN if returns else "")
+            wanted = f"an instruction or '{end}'" if end and last else "an instruction"
+            scanner.expected(wanted, advice.COMMENT if scanner.peek() == "#" else "")
         scanner.accept(end)
         return Computation(name, self.table, (root or last).id)
 
@@ -85,8 +96,11 @@ class InstructionReader:
         """Everything after the `=`."""
         scanner = self.scanner
         shape = read_shape(scanner) if scanner.sees(SHAPE_START) else None
-        match = scanner.need(_OPCODE, "an opcode and '('" if shape else "a shape such as f32[2,3]")
+        wanted = "an opcode and '('" if shape else "a shape such as f32[2,3]"
+        match = scanner.need(_OPCODE, wanted, advice.ONE_OP_A_LINE)
         opcode, at = match[1], match.start(1)
+        if opcode in ELEMENT_TYPES:
+            scanner.fail(advised(f"expected {wanted}, found '{opcode}('", advice.SIZES_IN_BRACKETS), at)
         op: ops.Op | None = None
         operands: list[Instruction] = []
         if opcode not in ("parameter", "constant"):
@@ -118,7 +132,7 @@ class InstructionReader:
             scanner.fail(f"expected {what}", positions.get(key, at))
         if isinstance(op, ops.While):
             op = replace(op, trip_count=take_trip_count(annotations))
-        op, operands = self._spell_out(op, operands, name, at)
+        op, operands = spell_out(op, operands, lambda part, op, x: self._add(f"{name}.{part}", op, [x], at))
         shape = shape or self._infer(op, operands, at)
         ids = tuple([each.id for each in operands])
         extras = tuple(annotations.items())
@@ -142,7 +156,10 @@ class InstructionReader:
         for callee in op.calls:
             if callee not in self.state.computations:
                 key = next(key for key, text in attributes.items() if callee in text)
-                raise BadAttribute(f"the name of a computation defined above, found '{callee}'", key)
+                what = f"the name of a computation defined above, found '{callee}'"
+                raise BadAttribute(advised(what, advice.COMPUTATION), key)
+        if isinstance(op, ops.Dot) and _forgets_to_contract(op, shape, operands):
+            raise missing_attribute("lhs_contracting_dims", opcode)
         if shape and is_odd_form(op, shape, [each.shape for each in operands], self.state.computations):
             return read_opaque(opcode, shape, attributes)
         return op
@@ -183,6 +200,10 @@ class InstructionReader:
             operand = self._definition(nested[1])
             self.state.depth -= 1
             return operand
+        if scanner.sees(_ATTRIBUTE):
+            scanner.expected("the name of an operand", advice.ATTRIBUTE_AS_OPERAND)
+        if scanner.sees(_LITERAL):
+            scanner.expected("the name of an operand", advice.NUMBER_AS_OPERAND)
         match = scanner.need(_OPERAND, "the name of an operand")
         name, at = match[1], match.start(1)
         if shape and self.invents_parameters and name not in self.scope:
@@ -215,38 +236,6 @@ class InstructionReader:
         scanner.expect(")", "to close a tuple's value")
         return ops.Tuple(), items
 
-    def _spell_out(
-        self, op: ops.Op, operands: list[Instruction], name: str, at: int
-    ) -> tuple[ops.Op, list[Instruction]]:
-        if isinstance(op, ops.Elementwise) and len(operands) == 3 and isinstance(operands[1].shape, Shape):
-            sizes, scalars = operands[1].shape.sizes, (0, 2) if op.opcode == "clamp" else (0,)
-            for number in scalars if sizes else ():
-                if isinstance(shape := operands[number].shape, Shape) and not shape.rank:
-                    broadcast = ops.Broadcast(sizes, ())
-                    operands[number] = self._add(f"{name}.broadcast", broadcast, [operands[number]], at)
-        elif isinstance(op, ops.DynamicSlice | ops.DynamicUpdateSlice):
-            first = 1 if isinstance(op, ops.DynamicSlice) else 2
-            vector = operands[first].shape if len(operands) == first + 1 else None
-            if isinstance(vector, Shape) and vector.rank == 1 and vector.elements <= limits.RANK:
-                starts = operands.pop()
-                for axis in range(vector.elements):
-                    entry = self._add(f"{name}.slice", ops.Slice((axis,), (axis + 1,), (1,)), [starts], at)
-                    operands.append(self._add(f"{name}.start", ops.Reshape(()), [entry], at))
-        elif isinstance(op, ops.Broadcast) and len(operands) == 1 and isinstance(operands[0].shape, Shape):
-            sizes, targets = operands[0].shape.sizes, dict(enumerate(op.sizes))
-            if 1 in sizes and len(sizes) == len(op.dimensions):
-                kept = [
-                    (to, n)
-                    for to, n in zip(op.dimensions, sizes, strict=True)
-                    if n != 1 or targets.get(to, 1) == 1
-                ]
-                if len(kept) < len(sizes):
-                    squeezed = self._add(
-                        f"{name}.reshape", ops.Reshape(tuple(n for _, n in kept)), operands, at
-                    )
-                    return ops.Broadcast(op.sizes, tuple(to for to, _ in kept)), [squeezed]
-        return op, operands
-
     def _lookup(self, name: str, at: int) -> Instruction:
         if name not in self.scope:
             self.scanner.fail(f"expected the name of an instruction defined above, found '{name}'", at)
@@ -274,6 +263,13 @@ class InstructionReader:
     def _keep(self, instruction: Instruction) -> Instruction:
         self.table[instruction.id] = instruction
         return instruction
+
+
+def _forgets_to_contract(op: ops.Dot, result: AnyShape | None, operands: Sequence[Instruction]) -> bool:
+    """A dot that names no axes is an outer product, and its declared shape shows if that was not meant."""
+    if op.lhs_contracting or op.rhs_contracting or op.lhs_batch or not isinstance(result, Shape):
+        return False
+    return result.rank < sum(each.shape.rank for each in operands if isinstance(each.shape, Shape))
 
 
 def _depth(shape: AnyShape) -> int:

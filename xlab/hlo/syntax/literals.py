@@ -9,6 +9,8 @@ import numpy as np
 from xlab.hlo.numerics import bits_of, widen
 from xlab.hlo.ops import Constant, Literal
 from xlab.hlo.shapes import Shape
+from xlab.hlo.syntax import advice
+from xlab.hlo.syntax.advice import advised
 from xlab.hlo.syntax.scanner import Expected, Scanner
 from xlab.hlo.types import F32, F64, ElementType, type_of
 
@@ -50,7 +52,8 @@ def _check_nesting(text: str, shape: Shape) -> None:
         wanted = "{" + wanted * min(size, len(skeleton) // len(wanted) + 1) + "}"
     if skeleton != wanted:
         how = f"{shape.elements} values in braces nested as its sizes are" if shape.rank else "one value"
-        raise Expected(f"{how} for {shape}, found {skeleton.count('x')}")
+        what = f"{how} for {shape}, found {skeleton.count('x')}"
+        raise Expected(advised(what, advice.SPLAT if skeleton == "x" and "[" not in text else ""))
 
 
 def _values(words: list[str], type: ElementType) -> np.ndarray:

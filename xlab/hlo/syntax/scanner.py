@@ -4,6 +4,7 @@ import re
 from typing import NoReturn
 
 from xlab.errors import InvalidInputError
+from xlab.hlo.syntax.advice import advised
 
 NAME = r"[A-Za-z_][A-Za-z0-9_.\-]*+"
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
@@ -43,8 +44,8 @@ class Scanner:
             self.position = match.end()
         return match
 
-    def need(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
-        return self.take(pattern) or self.expected(what)
+    def need(self, pattern: re.Pattern[str], what: str, advice: str = "") -> re.Match[str]:
+        return self.take(pattern) or self.expected(what, advice)
 
     def sees(self, pattern: re.Pattern[str]) -> bool:
         return pattern.match(self.text, self.position) is not None
@@ -108,13 +109,13 @@ class Scanner:
             self.take(_BARE)
         return self.text[start : self.position] or self.expected(f"a value for {key}")
 
-    def expected(self, what: str) -> NoReturn:
+    def expected(self, what: str, advice: str = "") -> NoReturn:
         end = self.position
         self.peek()
         found = _FOUND.match(self.text, self.position)
         if found is None:
-            self.fail(f"expected {what}, found the end of the text", end)
-        self.fail(f"expected {what}, found {found[0]!r}", self.position)
+            self.fail(advised(f"expected {what}, found the end of the text", advice), end)
+        self.fail(advised(f"expected {what}, found {found[0]!r}", advice), self.position)
 
     def fail(self, message: str, position: int) -> NoReturn:
         start = self.source.rfind("\n", 0, position) + 1

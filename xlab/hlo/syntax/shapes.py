@@ -1,10 +1,13 @@
 """Shapes as text: `f32[2,3]{0,1}`, `(s32[], f32[<=8])`."""
 
+import math
 import re
 from functools import lru_cache
 
 from xlab.hlo import limits
 from xlab.hlo.shapes import AnyShape, Layout, Shape, TupleShape
+from xlab.hlo.syntax import advice
+from xlab.hlo.syntax.advice import advised
 from xlab.hlo.syntax.scanner import Expected, Scanner
 from xlab.hlo.types import ELEMENT_TYPES
 
@@ -50,7 +53,8 @@ def write_shape(shape: AnyShape) -> str:
 @lru_cache(maxsize=4096)
 def _array(type: str, sizes: str, layout: str | None) -> Shape:
     if type not in ELEMENT_TYPES:
-        raise Expected(f"an element type such as f32, bf16, s32 or pred, found {type!r}")
+        what = f"an element type such as f32, bf16, s32 or pred, found {type!r}"
+        raise Expected(advised(what, advice.on_element_type(type)))
     numbers, marks = [], []
     for size in sizes.split(",") if sizes.strip() else ():
         if not (match := _SIZE.fullmatch(size)):
@@ -60,9 +64,8 @@ def _array(type: str, sizes: str, layout: str | None) -> Shape:
     limits.check_limit("axes of an array", len(numbers), limits.RANK)
     dynamic = tuple(marks) if any(marks) else ()
     shape = Shape(ELEMENT_TYPES[type], tuple(numbers), _layout(layout, len(numbers)), dynamic)
-    limits.check_limit(
-        f"elements of {shape}", shape.with_sizes(filter(None, numbers)).elements, limits.ELEMENTS
-    )
+    # An axis of size 0 does not excuse the others, which strides still multiply.
+    limits.check_limit(f"elements of {shape}", math.prod(filter(None, numbers)), limits.ELEMENTS)
     return shape
 
 

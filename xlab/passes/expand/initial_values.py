@@ -9,7 +9,9 @@ XLA leaves the result of such a reduction undefined.
 """
 
 from xlab.hlo import ops
-from xlab.hlo.editor import Editor
+from xlab.hlo.editor import Editor, Reason
+from xlab.passes.builder import substitute
+from xlab.passes.call_graph import all_instructions
 from xlab.passes.context import Context
 from xlab.passes.reducers import identity, simple_opcode
 from xlab.passes.rules import apply_rules, rule
@@ -24,6 +26,17 @@ def initial_value_outside(root: Existing[ops.Reduce], x: Value, initial: Value) 
     if opcode is None or neutral is None or (initial.splat is not None and initial.splat.item() == neutral):
         return None
     return initial.broadcast(root.sizes).apply(opcode, Value(root.op, x, constant(neutral, x.type)))
+
+
+def extract_from_new_reductions(editor: Editor) -> None:
+    """The same for the reductions that a user's pass has just made, since this pass is behind them."""
+    old = {each.id: each for each in editor.module.instructions()}
+    for id in [each.id for each in all_instructions(editor) if each is not old.get(each.id)]:
+        if id in editor and isinstance(editor[id].op, ops.Reduce) and len(editor[id].operands) == 2:
+            root = Existing(editor, editor[id])
+            if isinstance(value := initial_value_outside.function(root, *root.operands), Value):
+                reason = Reason(initial_value_outside.equation)
+                substitute(editor, root.instruction, value, initial_value_outside.name, reason)
 
 
 def extract_initial_values(editor: Editor, context: Context) -> None:
