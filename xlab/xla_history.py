@@ -18,9 +18,9 @@ from xlab.planning.targets import TARGETS
 from xlab.record.buffers import BufferAssignment
 from xlab.record.profile import Profile
 from xlab.record.steps import Step
+from xlab.record.wording import plural
 from xlab.runtime.card import why_no_gpu
 from xlab.views.subject import Subject
-from xlab.views.units import plural
 
 
 class XlaHistory(History):

@@ -19,7 +19,7 @@ from xlab.hlo.interpreter import evaluate
 from xlab.options import Options
 from xlab.passes.driver import Pipeline
 from xlab.passes.pipeline import PIPELINE
-from xlab.record.buffers import format_bytes
+from xlab.record.wording import format_bytes
 from xlab.runtime.runner import choose_place
 from xlab.runtime.trees import flatten
 from xlab.storage.archive import replacing

@@ -35,6 +35,9 @@ class Reason:
     def __str__(self) -> str:
         return self.template.format(**self.facts) if self.facts else self.template
 
+    def __repr__(self) -> str:
+        return f"<Reason: {self}>"
+
 
 @dataclass(frozen=True, slots=True)
 class Event:
@@ -44,6 +47,9 @@ class Event:
     reason: Reason
     old: tuple[int, ...]
     new: tuple[int, ...]
+
+    def __repr__(self) -> str:
+        return f"<Event {self.rule}: {self.reason}>"
 
 
 class Editor:
@@ -253,12 +259,14 @@ class Editor:
     def _has_side_effects(self, op: Op) -> bool:
         """Its own, or those of anything that it calls."""
         pending, seen = [op], set()
-        while pending and not pending[-1].has_side_effects:
-            for name in pending.pop().calls:
-                if name not in seen:
-                    seen.add(name)
-                    pending += (each.op for each in self._tables.get(name, {}).values())
-        return bool(pending)
+        while pending:
+            op = pending.pop()
+            if op.has_side_effects:
+                return True
+            for name in set(op.calls) - seen:
+                seen.add(name)
+                pending += (each.op for each in self._tables.get(name, {}).values())
+        return False
 
     def _insert(self, instruction: Instruction, computation: str) -> None:
         self._tables[computation][instruction.id] = instruction

@@ -51,6 +51,9 @@ class Instruction:
         frame = self.metadata.user_frame
         return f"{self.opcode} '{self.name}'" + (f" (from {frame})" if frame else "")
 
+    def __repr__(self) -> str:
+        return f"<Instruction {self.name}: {self.opcode}, {self.shape}>"
+
 
 @dataclass(frozen=True, eq=False)
 class Computation:

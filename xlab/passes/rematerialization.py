@@ -34,7 +34,8 @@ from xlab.passes.buffer_assignment import assign_buffers
 from xlab.passes.cloning import clone_kernel
 from xlab.passes.context import Context
 from xlab.passes.memory import aliasing_and_plans
-from xlab.record.buffers import BufferAssignment, format_bytes
+from xlab.record.buffers import BufferAssignment
+from xlab.record.wording import format_bytes
 
 MAX_RECIPE_KERNELS = 6
 #: The pass gives up after this many rounds in a row that did not lower the memory needed.

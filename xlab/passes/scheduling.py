@@ -26,8 +26,8 @@ from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Computation
 from xlab.passes.context import Context
 from xlab.passes.memory import aliasing_and_plans
-from xlab.record.buffers import format_bytes
 from xlab.record.plans import Plan
+from xlab.record.wording import format_bytes
 
 #: Each value's readers that have yet to be scheduled.
 Unread = Mapping[Value, Mapping[int, None]]
@@ -101,9 +101,8 @@ class _Problem:
 
         def offer(id: int) -> None:
             if not missing[id] and id not in order:
-                wanted = (
-                    each for each in self.waits_for.get(id, ()) if len(unread[each]) > (id in unread[each])
-                )
+                # To overwrite now what another has yet to read would take a copy.
+                wanted = (x for x in self.waits_for.get(id, ()) if any(reader != id for reader in unread[x]))
                 copied = sum(self.aliasing.shapes[each].bytes for each in wanted)
                 heapq.heappush(ready, (copied, priority(id, unread), positions[id], id))
 
@@ -131,9 +130,8 @@ class _Problem:
         if id not in self.plans and not self.reads[id]:
             return float("-inf")
         last = (each for each in self.reads[id] if len(unread[each]) == 1 and each not in self.returned)
-        return sum(self.costs[each] for each in self.aliasing.defines[id]) - sum(
-            map(self.costs.__getitem__, last)
-        )
+        freed = sum(self.costs[each] for each in last)
+        return sum(self.costs[each] for each in self.aliasing.defines[id]) - freed
 
     def depth_first(self) -> list[int]:
         starts = (*(each.id for each in self.computation.parameters), self.computation.root_id, *self.needs)

@@ -12,6 +12,7 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from xlab.hlo.shapes import Shape
+from xlab.record.wording import format_bytes, plural
 
 #: Every slice starts on a multiple of this many bytes, as blocks from CUDA's allocator do.
 ALIGNMENT = 256
@@ -52,6 +53,10 @@ class Buffer:
     @property
     def size(self) -> int:
         return self.slice.size
+
+    def __repr__(self) -> str:
+        size, span = format_bytes(self.size), f"{self.start} to {self.end}"
+        return f"<Buffer {self.name}: {self.shape}, {size}, {self.role}, in use from {span}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -117,14 +122,5 @@ class BufferAssignment:
         ]
 
     def __repr__(self) -> str:
-        return (
-            f"<BufferAssignment: {len(self.buffers)} buffers, peak {format_bytes(self.peak_bytes)}, "
-            f"scratch {format_bytes(self.scratch_bytes)}>"
-        )
-
-
-def format_bytes(count: int) -> str:
-    for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} B"
+        peak, scratch = format_bytes(self.peak_bytes), format_bytes(self.scratch_bytes)
+        return f"<BufferAssignment: {plural(len(self.buffers), 'buffer')}, peak {peak}, scratch {scratch}>"

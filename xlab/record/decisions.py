@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from xlab.hlo.editor import Reason
+from xlab.record.wording import format_time, listed
 
 #: "copy" a producer into its users, "merge" it with one user and keep it as an extra output,
 #: or join "siblings" that read the same operand.
@@ -27,6 +28,9 @@ class Refusal:
 
     def __str__(self) -> str:
         return str(self.reason)
+
+    def __repr__(self) -> str:
+        return f"<Refusal {self.rule}: {self.reason}>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,3 +83,11 @@ class Decision:
         if self.unfused_us is None or self.fused_us is None:
             return None
         return self.unfused_us - self.fused_us
+
+    def __repr__(self) -> str:
+        link = {"copy": "into", "merge": "with", "siblings": "and"}[self.move]
+        move = f"{self.move} {self.producer} {link} {listed(self.consumers)}"
+        if self.refusal is not None:
+            return f"<Decision {move}: refused, {self.refusal.rule}>"
+        saving = "" if self.saved_us is None else f", predicted to save {format_time(self.saved_us)}"
+        return f"<Decision {move}: {'forced' if self.forced else 'fused'}{saving}>"

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from xlab.hlo.module import Instruction, Module
 from xlab.record.plans import Plan
+from xlab.record.wording import format_time
 
 
 class Code(Protocol):
@@ -49,6 +50,10 @@ class Kernel:
     def weight(self) -> float:
         """What kernels are ranked by: the predicted time, or where there is none the bytes moved."""
         return self.predicted_us
+
+    def format_weight(self, weight: float | None = None) -> str:
+        """This kernel's weight with its unit, or another weight in the same unit."""
+        return format_time(self.weight if weight is None else weight)
 
     @property
     def llvm_ir(self) -> str | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from xlab.record.decisions import Decision
 from xlab.record.kernels import Kernel
+from xlab.record.wording import format_bytes
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -46,6 +47,9 @@ class DumpedKernel(Kernel):
     @property
     def weight(self) -> float:
         return self.plan.work.bytes_read + self.plan.work.bytes_written
+
+    def format_weight(self, weight: float | None = None) -> str:
+        return format_bytes(int(self.weight if weight is None else weight))
 
     @property
     def llvm_ir(self) -> str | None:

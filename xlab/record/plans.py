@@ -1,7 +1,10 @@
 """Plans: how one kernel will run. Fusion, the performance model, the emitters and the explorer share them."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
+
+from xlab.record.wording import format_bytes, format_time, plural
 
 #: Where a value waits between two phases of a row kernel.
 Storage = Literal["registers", "shared memory", "read again"]
@@ -21,6 +24,10 @@ class Launch:
     threads: int
     shared_bytes: int = 0
     resident: int | None = None
+
+    def describe(self) -> str:
+        shared = f", {format_bytes(self.shared_bytes)} shared" if self.shared_bytes else ""
+        return f"{plural(self.blocks, 'block')} of {plural(self.threads, 'thread')}{shared}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +56,7 @@ class Plan:
     there are any. `in_place` lists (output number, operand number) pairs that must be one buffer.
     `heroes` are the instructions that shape the kernel, such as its reductions, and `registers` is an
     estimate per thread. `tuning` holds the choices that the planner was asked to take instead of its own.
+    A kernel from XLA's dump has no prediction, so its `predicted_us` is NaN.
     """
 
     emitter: str
@@ -63,3 +71,18 @@ class Plan:
     scratch_bytes: int = 0
     in_place: tuple[tuple[int, int], ...] = ()
     tuning: Choices = field(default=(), compare=False)
+
+    def __repr__(self) -> str:
+        read, written = format_bytes(self.work.bytes_read), format_bytes(self.work.bytes_written)
+        launches = [each.describe() for each in self.launches]
+        parts = [
+            " × ".join(f"{name} {size:,}" for name, size in self.space),
+            ", then ".join(launches) if len(launches) <= 2 else f"{len(launches)} launches",
+            f"reads {read}, writes {written}",
+            "" if math.isnan(self.predicted_us) else f"predicted {format_time(self.predicted_us)}",
+        ]
+        return f"<Plan {self.emitter}: {'; '.join(filter(None, parts))}>"
+
+    def __init_subclass__(cls) -> None:
+        # Each emitter's plan is a dataclass too, which would otherwise print all its workings.
+        cls.__repr__ = Plan.__repr__  # type: ignore[method-assign]

@@ -1,4 +1,4 @@
-"""Steps: one per run of a pass."""
+"""Steps: one per run of a pass, with the module on either side of it and what the pass said it did."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from xlab.record.buffers import BufferAssignment
 from xlab.record.decisions import Decision
 from xlab.record.diff import KEPT, Fate, diff
 from xlab.record.lookup import lookup
+from xlab.record.wording import plural
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,5 +56,7 @@ class Step:
         return display(self)
 
     def __repr__(self) -> str:
-        outcome = f"{len(self.events)} events" if self.changed else "no change"
+        outcome = "no change"
+        if self.changed:
+            outcome = plural(len(self.events), "event") if self.events else "changed"
         return f"<Step {'/'.join((*self.path, self.name))}: {outcome}>"

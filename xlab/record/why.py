@@ -4,15 +4,13 @@ An edge that stayed between two kernels has a refusal, and an edge inside a kern
 put its ends in one group. The other edges never came before the pass, and the answer says why not.
 """
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 from xlab.hlo.module import Instruction
 from xlab.hlo.ops import Fusion
-from xlab.record.buffers import format_bytes
 from xlab.record.decisions import Decision, Refusal
 from xlab.record.edges import edge_between, trip_counts
 from xlab.record.logged import LoggedDecision
@@ -28,6 +26,7 @@ from xlab.record.names import (
     unseen,
 )
 from xlab.record.record import Record
+from xlab.record.wording import format_bytes, listed, sentence
 
 _USERS_TOLD = 4
 
@@ -197,7 +196,7 @@ def move_number(record: Record, decision: Decision | None) -> int | None:
 def describe_move(decision: Decision) -> str:
     if isinstance(decision, LoggedDecision):
         return decision.account
-    users = _listed(decision.consumers)
+    users = listed(decision.consumers)
     told = {
         "copy": f"Fusion copied {decision.producer} into {users}, so its value never goes to memory there",
         "merge": f"Fusion merged {decision.producer} with {users}, and kept it as an extra output",
@@ -218,7 +217,7 @@ def _without_edge(record: Record, first: Instruction, second: Instruction) -> Wh
     if second.id in first.operands:
         remedy = "It is the other way round: name the producer first."
     else:
-        remedy = f"{first.name} is read by {_listed(users)}." if users else ""
+        remedy = f"{first.name} is read by {listed(users)}." if users else ""
     return Why(producer=first.name, consumer=second.name, rule="no_edge", reason=reason, remedy=remedy)
 
 
@@ -237,19 +236,6 @@ def _never_considered(record: Record, producer: Instruction, consumer: Instructi
         if each.opcode in ("reshape", "bitcast"):
             return "free_reshape", f"{each.name} only gives an array in memory a new shape, at no cost."
     return "not_logged", f"{record.compiler} logged no decision on this edge."
-
-
-def sentence(text: str) -> str:
-    """`text` with a full stop, and with a capital unless it starts with a name."""
-    if re.match(r"(?!xlab)[a-z]+[ ,:]", text):
-        text = text[0].upper() + text[1:]
-    return text if not text or text.endswith(".") else text + "."
-
-
-def _listed(names: Sequence[str]) -> str:
-    if len(names) > _USERS_TOLD:
-        return f"{', '.join(names[: _USERS_TOLD - 1])} and {len(names) - _USERS_TOLD + 1} more"
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 class _Index:

@@ -19,7 +19,7 @@ import numpy as np
 
 from xlab.errors import DeviceError
 from xlab.planning.targets import DEFAULT_TARGET, TARGETS, Target
-from xlab.record.buffers import format_bytes
+from xlab.record.wording import format_bytes
 
 #: CUDA's numbers for a function's limit on dynamic shared memory, and for a failed allocation.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
@@ -36,18 +36,18 @@ Memory: TypeAlias = Any
 @cache
 def why_no_gpu() -> str | None:
     """What keeps xlab from using a GPU and how to mend it, or None if nothing does."""
-    install = (
-        "On a machine with an NVIDIA card and driver, install xlab with its `cuda13` extra "
-        "(`cuda12` for drivers before 580), as `make lab` does there"
-    )
+    install = "install xlab with its `cuda13` extra (`cuda12` for drivers before 580)"
     if importlib.util.find_spec("cupy") is None:
-        return f"CuPy is not installed. {install}"
+        return f"CuPy is not installed. On a machine with an NVIDIA card and driver, {install}"
     try:
         import cupy
-
+    except ImportError as error:  # CuPy wraps the cause in a page of advice.
+        return f"CuPy cannot be imported ({str(error.__cause__ or error).strip()}). To mend it, {install}"
+    try:
         count = cupy.cuda.runtime.getDeviceCount()
-    except (ImportError, RuntimeError) as error:
-        return f"CUDA does not start ({str(error).strip()}). Check that `nvidia-smi` lists a card. {install}"
+    except (AttributeError, ImportError, RuntimeError) as error:  # A half-removed CuPy is an empty package.
+        cause = str(error).strip()
+        return f"CUDA does not start ({cause}). If `nvidia-smi` lists a card, {install}"
     return None if count else "CUDA finds no device. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
 
 
@@ -55,7 +55,7 @@ def attached_card(purpose: str) -> Card:
     """CuPy's current device. `purpose` completes the sentence "... needs a GPU"."""
     if problem := why_no_gpu():
         raise DeviceError(
-            f"{purpose} needs a GPU, and there is none: {problem}. Compiling, exploring, predicted times and "
+            f"{purpose} needs a GPU, and xlab finds none: {problem}. Compiling, exploring, predicted times and "
             'run(on="simulator") all work without one.'
         )
     import cupy

@@ -11,11 +11,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from xlab.codegen.host import POISON
 from xlab.errors import UnsupportedError
 from xlab.hlo.shapes import Shape
-from xlab.record.buffers import ALIGNMENT, Slice, format_bytes
+from xlab.record.buffers import ALIGNMENT, Slice
 from xlab.record.executable import CopyThunk, Executable, GemmThunk, LaunchThunk, Matrices, MatrixProduct
 from xlab.record.kernels import Kernel
+from xlab.record.wording import format_bytes
 from xlab.runtime.executor import Choice, Program, Stretch, arrange
 from xlab.runtime.layouts import in_memory_order
 from xlab.runtime.progress import progress
@@ -26,7 +28,6 @@ MAX_BYTES = 4 * 10**9
 MAX_WORK = 2e10
 #: Python's share of a launch or a decision, and NumPy's of a matrix flop, in the same unit.
 _STEP_WORK, _FLOP_WORK = 2e4, 0.02
-_POISON = 0xFF
 
 
 @contextmanager
@@ -105,7 +106,7 @@ class Host:
             count = len(self._kernels[thunk.kernel].instruction.operands)
             for slice in thunk.arguments[count:]:
                 if slice not in thunk.arguments[:count]:
-                    self.view(slice).fill(_POISON)
+                    self.view(slice).fill(POISON)
             simulate(self._kernels[thunk.kernel], [self.view(each) for each in thunk.arguments])
 
     def _spend(self, work: float) -> None:
@@ -119,7 +120,7 @@ class Host:
 
 
 def _poisoned(size: int) -> np.ndarray:
-    block = np.full(size + ALIGNMENT, _POISON, np.uint8)
+    block = np.full(size + ALIGNMENT, POISON, np.uint8)
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + size]
 
@@ -129,11 +130,8 @@ def _multiply(product: MatrixProduct, lhs: np.ndarray, rhs: np.ndarray, *others:
     type, epilogue = product.result.element_type, product.epilogue
     wide = type.dtype if type.bytes >= 4 else np.float32
     with np.errstate(all="ignore"):
-        x = (
-            _matrices(product.lhs, lhs).astype(wide)
-            @ _matrices(product.rhs, rhs).astype(wide)
-            * epilogue.scale
-        )
+        x = _matrices(product.lhs, lhs).astype(wide) @ _matrices(product.rhs, rhs).astype(wide)
+        x = x * epilogue.scale
         if epilogue.has_bias:
             x += others[0].view(type.dtype).astype(wide)
         if epilogue.residual_scale:

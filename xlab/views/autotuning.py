@@ -5,8 +5,8 @@ from typing import Any
 from xlab.record.autotuning import Timing, Trial, TunedKernel
 from xlab.record.kernels import Kernel
 from xlab.record.record import Record
+from xlab.record.wording import format_time
 from xlab.views.subject import Subject
-from xlab.views.units import format_time
 
 _SOURCES = {
     "measured": "",

@@ -8,13 +8,12 @@ from collections.abc import Callable, Mapping
 from html import escape
 from typing import Any
 
-from xlab.record.buffers import format_bytes
 from xlab.record.lookup import lookup
+from xlab.record.wording import format_bytes, format_count, format_time
 from xlab.views import tables
 from xlab.views.metrics import FIGURES
 from xlab.views.source import frame_of, location
 from xlab.views.subject import Subject
-from xlab.views.units import format_count, format_time
 
 Chart = dict[str, Any]
 

@@ -5,17 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from xlab.record.buffers import format_bytes
 from xlab.record.edges import trip_counts
 from xlab.record.kernels import Kernel
 from xlab.record.lookup import lookup
 from xlab.record.names import before_fusion
 from xlab.record.record import Record
-from xlab.record.why import sentence
+from xlab.record.wording import format_bytes, format_count, format_time, plural, sentence
 from xlab.views.metrics import change, changes, metrics
 from xlab.views.partitions import by_line
 from xlab.views.subject import Subject
-from xlab.views.units import format_count, format_time, format_weight, plural
 
 #: A what-if edit: ("fuse", producer, consumer), ("split", producer, consumer), ("disable", pass),
 #: ("library", dot), ("matmul", dot),
@@ -102,7 +100,7 @@ def _only_in(subject: Subject, other: Subject) -> list[dict[str, Any]]:
         {
             "id": each.instruction.id,
             "name": each.name,
-            "detail": f"{_size(each)} · {format_weight(each)}",
+            "detail": f"{_size(each)} · {each.format_weight()}",
         }
         for each in sorted(own, key=lambda each: -each.weight)[:_KERNELS_LISTED]
     ]

@@ -6,15 +6,14 @@ from xlab.analysis.cost import instruction_cost
 from xlab.hlo.module import Instruction, Module
 from xlab.hlo.printer import print_instruction
 from xlab.hlo.shapes import Shape
-from xlab.record.buffers import format_bytes
 from xlab.record.lineage import Moment
 from xlab.record.lookup import lookup
 from xlab.record.record import Record
+from xlab.record.wording import format_bytes, format_count
 from xlab.views.graphs.graph import shorten
 from xlab.views.kernels import predicted
 from xlab.views.source import frame_of, location, source_line
 from xlab.views.subject import Subject
-from xlab.views.units import format_count
 
 _LONGEST_LINE = 600
 _NAMES_LISTED = 3

@@ -4,7 +4,6 @@ from typing import Any
 
 from xlab.analysis.indexing import operand_map
 from xlab.errors import InvalidInputError
-from xlab.record.buffers import format_bytes
 from xlab.record.decisions import Candidate, Decision
 from xlab.record.edges import kernel_edges
 from xlab.record.logged import LoggedDecision
@@ -12,10 +11,10 @@ from xlab.record.lookup import lookup
 from xlab.record.names import before_fusion
 from xlab.record.record import Record
 from xlab.record.why import Why, describe_move, move_number, why_between
+from xlab.record.wording import format_bytes, format_count, format_time
 from xlab.views.source import code, frame_of, location, source_line
 from xlab.views.subject import Subject
 from xlab.views.tables import written_by_line
-from xlab.views.units import format_count, format_time
 
 _ROWS_LISTED = 100
 #: What stands between two kernels for these reasons is not a decision that could go the other way.

@@ -8,10 +8,10 @@ from xlab.analysis.partitioner import partition
 from xlab.errors import InvalidInputError
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.ops import Fusion, Parameter
-from xlab.record.buffers import format_bytes
 from xlab.record.kernels import Kernel
 from xlab.record.logged import DumpedKernel
 from xlab.record.lookup import lookup
+from xlab.record.wording import format_bytes, format_time, plural
 from xlab.views import scopes
 from xlab.views.autotuning import trials
 from xlab.views.graphs.excerpt import WHOLE, excerpts
@@ -19,7 +19,6 @@ from xlab.views.graphs.graph import Graph, Link, node_of, shorten
 from xlab.views.graphs.layout import lay_out
 from xlab.views.graphs.svg import Drawing, draw
 from xlab.views.subject import Subject
-from xlab.views.units import format_time, plural
 
 COLOURS = 8
 MOST_LINES = 4000
@@ -85,11 +84,7 @@ def _facts(subject: Subject, kernel: Kernel) -> list[tuple[str, str]]:
         ("writes", format_bytes(plan.work.bytes_written)),
     ]
     facts += [(name, f"{size:,}") for name, size in plan.space]
-    for launch in plan.launches[:3]:
-        shared = f", {format_bytes(launch.shared_bytes)} shared" if launch.shared_bytes else ""
-        facts.append(
-            ("launch", f"{plural(launch.blocks, 'block')} of {plural(launch.threads, 'thread')}{shared}")
-        )
+    facts += [("launch", each.describe()) for each in plan.launches[:3]]
     kept: dict[str, list[str]] = {}
     for id, storage in plan.kept:
         kept.setdefault(storage, []).append(table.source(id).name)

@@ -9,11 +9,10 @@ from xlab.analysis.cost import cost_analysis
 from xlab.errors import Error
 from xlab.hlo.module import Module
 from xlab.hlo.ops import While
-from xlab.record.buffers import format_bytes
 from xlab.record.edges import trip_counts
 from xlab.record.lookup import lookup
 from xlab.record.record import Record
-from xlab.views.units import format_count, format_time
+from xlab.record.wording import format_bytes, format_count, format_time
 
 Figure = tuple[str, Callable[[Any], str]]
 

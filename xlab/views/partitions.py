@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xlab.hlo.source import Frame
-from xlab.record.buffers import format_bytes
 from xlab.record.lookup import lookup
 from xlab.record.record import Record
+from xlab.record.wording import format_bytes, plural
 from xlab.views.source import code, location
 from xlab.views.tables import written_by_line
-from xlab.views.units import plural
 
 _LINES_LISTED = 60
 

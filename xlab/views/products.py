@@ -12,25 +12,23 @@ from xlab.analysis.indexing_map import IndexingMap
 from xlab.errors import InvalidInputError
 from xlab.hlo import ops
 from xlab.hlo.module import Instruction
-from xlab.planning.accesses import Refused
+from xlab.planning.accesses import Placed
 from xlab.planning.graph import Graph, Region
 from xlab.planning.library import plan_library
 from xlab.planning.matmul import MatmulPlan, arithmetic_for, plan_matmul
-from xlab.planning.matmul_tiles import shortlist
+from xlab.planning.matmul_search import shortlist
 from xlab.planning.product_choice import fits_library
-from xlab.planning.reductions import Placed
+from xlab.planning.refusals import Refused
 from xlab.planning.targets import DEFAULT_TARGET
 from xlab.planning.tuning import NO_TUNING
-from xlab.record.buffers import format_bytes
 from xlab.record.kernels import Kernel
 from xlab.record.names import at_fusion
 from xlab.record.plans import Launch
-from xlab.record.why import sentence
+from xlab.record.wording import format_bytes, format_time, plural, sentence
 from xlab.views.autotuning import tuned
 from xlab.views.kernels import body_of, find, operand_of
 from xlab.views.scopes import COLOURS, tiling_of
 from xlab.views.subject import Subject
-from xlab.views.units import format_time, plural
 
 #: The cells of an array's picture, and the steps of a block that are drawn in it.
 ROWS, COLUMNS, _STEPS_DRAWN = 24, 48, 48

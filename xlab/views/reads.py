@@ -15,14 +15,14 @@ from xlab.analysis.indexing_map import IndexingMap, identity
 from xlab.analysis.partitioner import MAX_MAP_SIZE, outputs
 from xlab.hlo.module import Computation, Instruction
 from xlab.planning.column import ColumnPlan
+from xlab.planning.hardware import WARP
 from xlab.planning.loop import LoopPlan
 from xlab.planning.row import RowPlan
-from xlab.planning.targets import WARP
 from xlab.planning.transpose import TransposePlan
 from xlab.record.plans import Plan
+from xlab.record.wording import plural
 from xlab.views.kernels import body_of, find, operand_of
 from xlab.views.subject import Subject
-from xlab.views.units import plural
 
 ROWS, COLUMNS = 8, 32
 _MOST_MAPS = 32

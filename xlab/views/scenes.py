@@ -7,7 +7,7 @@ rest is a page away. The choices are few and discrete, so a picture stays put wh
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 from xlab.hlo.module import Instruction, Module
@@ -16,13 +16,13 @@ from xlab.record.edges import trip_counts
 from xlab.record.lookup import lookup
 from xlab.record.names import fusion_snapshot
 from xlab.record.record import Record
+from xlab.record.wording import format_time
 from xlab.views.graphs.columns import in_columns
 from xlab.views.graphs.excerpt import PAGE, WHOLE, excerpts, pages, union
 from xlab.views.graphs.graph import Graph, Key, flatten, shorten
 from xlab.views.graphs.layout import lay_out
 from xlab.views.graphs.overview import Scope, overview, scopes
 from xlab.views.graphs.svg import Drawing, draw
-from xlab.views.units import format_time, format_weight
 
 _MARKS = {
     "added": ("added", "+"),
@@ -193,7 +193,7 @@ class Part:
             trips = trip_counts(self._homes[-1][0]).get(self.name, 1)
             times = {id: each.weight * trips for id, each in self.stage.kernels.items()}
             some = next(iter(self.stage.kernels.values()), None)
-            write = partial(format_weight, some) if some else format_time
+            write = some.format_weight if some else format_time
             graph = overview(*self._homes[-1], self._scopes, times, write)
             return [draw("", graph, in_columns(graph))]
         graphs = excerpts(self.graphs, self.whole, self.pages(show)[page])
@@ -236,7 +236,7 @@ class Part:
     def _graph(self, module: Module) -> Graph:
         if self.name not in module.computations:
             return Graph()
-        captions = {id: f"{each.emitter} · {format_weight(each)}" for id, each in self.stage.kernels.items()}
+        captions = {id: f"{each.emitter} · {each.format_weight()}" for id, each in self.stage.kernels.items()}
 
         def is_open(fusion: Instruction) -> bool:
             return not self.collapse or fusion.id in self._changed_fusions

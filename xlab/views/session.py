@@ -8,12 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from xlab.errors import InvalidInputError
-from xlab.record.buffers import format_bytes
+from xlab.record.wording import format_bytes, format_time, plural
 from xlab.views import charts, comparison, details, fusion, kernels, products, reads, steps
 from xlab.views.comparison import Edit
 from xlab.views.scenes import Scenes
 from xlab.views.subject import Subject
-from xlab.views.units import format_time, format_weight, plural
 
 Edits = tuple[Edit, ...]
 
@@ -105,7 +104,7 @@ class Session:
                     "id": each.instruction.id,
                     "name": each.name,
                     "emitter": each.emitter,
-                    "time": format_weight(each),
+                    "time": each.format_weight(),
                     "share": each.weight / slowest,
                 }
                 for each in record.kernels

@@ -9,12 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from html import escape
 
-from xlab.record.buffers import format_bytes
 from xlab.record.record import Record
+from xlab.record.wording import format_bytes
 from xlab.views.assets import light_stylesheet
 from xlab.views.graphs.graph import Graph, Link, Node, shorten
 from xlab.views.graphs.layout import SMALL_WIDTH, Box, Layout, Point
-from xlab.views.units import format_weight
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _SMALLEST_LABELLED = 1000
@@ -53,7 +52,7 @@ def bars(record: Record) -> Drawing:
         parts += [
             _tag("text", _text(shorten(each.name, 26)), x=10, y=y + 10),
             _tag("rect", x=170, y=y, width=width, height=13, rx=2),
-            _tag("text", format_weight(each), x=176 + width, y=y + 10),
+            _tag("text", each.format_weight(), x=176 + width, y=y + 10),
         ]
     markup = _tag("g", "".join(parts), class_="xlab-frame")
     title = f"The slowest kernels, as predicted for {record.target}"
