@@ -37,7 +37,7 @@ def lab(folder: str, flags: Sequence[str], start: bool) -> None:
 
 
 def copy_lessons(home: Path) -> tuple[list[str], list[str]]:
-    """Copy what is missing, or is an older release's and unedited. Returns the names copied, and those kept."""
+    """Copy what is missing, or outdated and unedited. Returns the names copied, and those kept."""
     receipt, copied, kept = _read_receipt(home), [], []
     for source in sorted(LESSONS.rglob("*")):
         relative = source.relative_to(LESSONS)
