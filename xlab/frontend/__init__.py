@@ -1,1 +1,1 @@
-"""Programs from outside: JAX functions, and files of HLO or StableHLO."""
+"""Programs from outside: JAX functions, files of HLO or StableHLO, and the dumps that XLA leaves."""

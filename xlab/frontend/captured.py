@@ -17,6 +17,8 @@ from xlab.hlo.ops import Call, Constant, CustomCall, Parameter
 from xlab.hlo.shapes import Shape
 from xlab.hlo.types import type_of
 
+_PER_PARAMETER = ("entry_computation_layout", "allow_spmd_sharding_propagation_to_parameters")
+
 
 def bind_captured(module: Module, arrays: Sequence[np.ndarray]) -> Module:
     if not arrays:
@@ -51,9 +53,6 @@ def bind_captured(module: Module, arrays: Sequence[np.ndarray]) -> Module:
     return replace(
         editor.finish(), bound=tuple(arrays[x] for x in takes[module.entry_name]), attributes=attributes
     )
-
-
-_PER_PARAMETER = ("entry_computation_layout", "allow_spmd_sharding_propagation_to_parameters")
 
 
 def _with_fixed_parameters(module: Module) -> set[str]:

@@ -69,7 +69,8 @@ class TracedArguments:
         kept = [each for i, each in enumerate(arguments) if i not in self._static]
         if len(_split(kept)[0]) != len(self._paths):
             return arguments  # They were left out, and arrays stand at their positions.
-        for i in changed:
+        if changed:
+            i = changed[0]
             raise InvalidInputError(
                 f"argument {i} is static and was traced as {self._static[i]!r}, got {arguments[i]!r}"
             )

@@ -152,9 +152,8 @@ def _abstract(value: Any) -> Any:
 
     if not is_array(value):
         return _static_box()(value)
-    if isinstance(value, jax.Array | jax.ShapeDtypeStruct | np.ndarray | np.generic) or not hasattr(
-        value, "dtype"
-    ):
+    is_number = not hasattr(value, "dtype")
+    if is_number or isinstance(value, jax.Array | jax.ShapeDtypeStruct | np.ndarray | np.generic):
         return value
     return jax.ShapeDtypeStruct(tuple(value.shape), np.dtype(str(value.dtype).removeprefix("torch.")))
 

@@ -1,4 +1,8 @@
-"""Finding instructions in a snapshot, and seeing through the walls of its fusions."""
+"""Finding instructions in a snapshot, and seeing through the walls of its fusions.
+
+A fusion's *walls* compute nothing, and only carry values in and out: the parameters of its body, and for
+several outputs the tuple inside and the get-tuple-elements outside. Its *members* are all the rest.
+"""
 
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -17,6 +21,8 @@ def lookup(module: Module) -> "Lookup":
 
 
 class Lookup:
+    """A module's instructions by id, whichever computation they are in."""
+
     def __init__(self, module: Module) -> None:
         self._computations = module.computations
         self._homes = {id: each for each in module.computations.values() for id in each.instructions}
@@ -101,3 +107,17 @@ class Lookup:
         if isinstance(each.op, GetTupleElement) and self.is_wall(each):
             return self.outputs(self[each.operands[0]])[each.op.index]
         return self.outputs(each)[0] if isinstance(each.op, Fusion) else each
+
+    def behind(self, id: int) -> list[Instruction]:
+        """A value, then each that it merely passes on, back to the instruction that made the array."""
+        chain, picks = [self[id]], []
+        while True:
+            each = chain[-1]
+            if isinstance(each.op, GetTupleElement):
+                picks.append(each.op.index)
+            if each.opcode == "tuple" and picks:
+                chain.append(self[each.operands[picks.pop()]])
+            elif each.opcode in ("reshape", "bitcast", "get-tuple-element", "opt-barrier"):
+                chain.append(self[each.operands[0]])
+            else:
+                return chain

@@ -3,14 +3,18 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
+from xlab.errors import UnsupportedError
 from xlab.hlo.module import Module
 from xlab.record.buffers import BufferAssignment
 from xlab.record.decisions import Decision
 from xlab.record.kernels import Kernel
 from xlab.record.lineage import Lineage
 from xlab.record.steps import Step
+
+if TYPE_CHECKING:
+    from xlab.record.why import Verdicts
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +23,11 @@ class Estimate:
 
     kernels: int
     predicted_us: float
+
+
+def no_estimate(module: Module) -> Estimate:
+    """For a record that is XLA's, or is made up around a lone module, step or kernel."""
+    raise UnsupportedError("only a compilation of xlab's can predict a module's time")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -70,7 +79,7 @@ class Record:
         return self.kernels
 
     @property
-    def verdicts(self) -> Any:
+    def verdicts(self) -> "Verdicts | None":
         """What answers `why` for a record that was read from another compiler's log."""
         return None
 

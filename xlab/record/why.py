@@ -7,28 +7,30 @@ put its ends in one group. The other edges never came before the pass, and the a
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from xlab.hlo.module import Instruction
 from xlab.hlo.ops import Fusion
-from xlab.record.decisions import Decision, Refusal
+from xlab.record.at_fusion import at_fusion, before_fusion, edge_at_fusion, fusion_snapshot, unseen
+from xlab.record.decisions import Decision
 from xlab.record.edges import edge_between, trip_counts
 from xlab.record.logged import LoggedDecision
 from xlab.record.lookup import Lookup
-from xlab.record.names import (
-    Reference,
-    at_fusion,
-    before_fusion,
-    behind,
-    edge_at_fusion,
-    fusion_snapshot,
-    identify,
-    unseen,
-)
+from xlab.record.names import Reference, identify
 from xlab.record.record import Record
 from xlab.record.wording import format_bytes, listed, sentence
 
 _USERS_TOLD = 4
+
+#: These ops launch nothing, so an edge to or from one is not fusion's to decide.
+PASSES_ARRAYS_ALONG = ("tuple", "while", "conditional", "call", "opt-barrier", "get-tuple-element")
+#: The answers that need no decision, and so are the same for XLA's records as for xlab's.
+NO_USERS = "Nothing reads it, so it has no user to join."
+NO_EDGE = "{consumer} does not read {producer}, so there is no edge to fuse."
+OTHER_WAY_ROUND = "It is the other way round: name the producer first."
+IN_MEMORY = "{0.name} is a {0.opcode}: it is in memory, and no kernel computes it."
+NOT_A_KERNEL = "{0.name} is a {0.opcode}, which only passes arrays along."
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -77,6 +79,14 @@ class Why:
     __repr__ = __str__
 
 
+class Verdicts(Protocol):
+    """The two questions below, as another compiler's log answers them."""
+
+    def why(self, producer: Reference, consumer: Reference | None) -> Why: ...
+
+    def why_between(self, first: Instruction, second: Instruction | None) -> Why: ...
+
+
 def why(record: Record, producer: Reference, consumer: Reference | None = None) -> Why:
     if record.verdicts is not None:
         return record.verdicts.why(producer, consumer)
@@ -102,8 +112,7 @@ def why_between(
         verdicts = [_verdict(record, each, user) for each in producers for user in table.users(each.id)]
         verdicts.sort(key=lambda each: (each.decision is None, each.fused))
         if not verdicts:
-            reason = "Nothing reads it, so it has no user to join."
-            return Why(producer=first.name, consumer=None, rule="no_users", reason=reason)
+            return Why(producer=first.name, consumer=None, rule="no_users", reason=NO_USERS)
         return replace(verdicts[0], others=tuple(verdicts[1:]))
     consumers = at_fusion(record, second, "consumer")
     within = second if isinstance(second.op, Fusion) else within
@@ -128,8 +137,7 @@ def _verdict(
     if refusals := [each for pair in logged for each in record.refusals.get(pair, ())]:
         # The last of equals, since a later refusal outdates an earlier one.
         decision = min(reversed(refusals), key=lambda each: _mismatch(each, kernel))
-        assert decision.refusal is not None
-        return _refused(record, producer, consumer, decision, decision.refusal)
+        return _refused(record, producer, consumer, decision)
     if (move := index.joining(producer.id, consumer.id)) is not None:
         return _fused(producer, consumer, move)
     rule, reason = _never_considered(record, producer, consumer)
@@ -140,7 +148,7 @@ def _spellings(table: Lookup, producer: Instruction, consumer: Instruction) -> I
     """The pairs of names under which an edge may be logged, if ops that compute nothing lie on it."""
     yield producer.name, consumer.name
     for id in dict.fromkeys(consumer.operands):
-        chain = [consumer.name, *(each.name for each in behind(table, id))]
+        chain = [consumer.name, *(each.name for each in table.behind(id))]
         if producer.name in chain[2:]:
             yield from (
                 (value, reader) for reader, value in pairwise(chain[: chain.index(producer.name) + 1])
@@ -148,14 +156,15 @@ def _spellings(table: Lookup, producer: Instruction, consumer: Instruction) -> I
 
 
 def _mismatch(decision: Decision, kernel: frozenset[int]) -> int:
+    """By how many members the nearest of a decision's groups differs from the kernel that is meant."""
     if not kernel:
         return 0
     return min((len(kernel.symmetric_difference(each.members)) for each in decision.before), default=0)
 
 
-def _refused(
-    record: Record, producer: Instruction, consumer: Instruction, decision: Decision, refusal: Refusal
-) -> Why:
+def _refused(record: Record, producer: Instruction, consumer: Instruction, decision: Decision) -> Why:
+    refusal = decision.refusal
+    assert refusal is not None
     table, blocker = before_fusion(record), refusal.blocker
     edge = edge_between(record, producer.id, consumer.id)
     trips = _index(record).trips.get(table.home(producer.id).name, 1)
@@ -206,16 +215,16 @@ def describe_move(decision: Decision) -> str:
 
 
 def _without_edge(record: Record, first: Instruction, second: Instruction) -> Why:
+    """Neither reads the other, but fusion may have weighed them as siblings."""
     table, index = before_fusion(record), _index(record)
-    for decision in reversed(record.refusals.get((first.name, second.name), [])):
-        assert decision.refusal is not None
-        return replace(_refused(record, first, second, decision, decision.refusal), bytes=0)
+    if refusals := record.refusals.get((first.name, second.name)):
+        return replace(_refused(record, first, second, refusals[-1]), bytes=0)
     if (move := index.joining(first.id, second.id)) is not None:
         return _fused(first, second, move)
     users = [each.name for each in table.users(first.id)]
-    reason = f"{second.name} does not read {first.name}, so there is no edge to fuse."
+    reason = NO_EDGE.format(producer=first.name, consumer=second.name)
     if second.id in first.operands:
-        remedy = "It is the other way round: name the producer first."
+        remedy = OTHER_WAY_ROUND
     else:
         remedy = f"{first.name} is read by {listed(users)}." if users else ""
     return Why(producer=first.name, consumer=second.name, rule="no_edge", reason=reason, remedy=remedy)
@@ -223,12 +232,12 @@ def _without_edge(record: Record, first: Instruction, second: Instruction) -> Wh
 
 def _never_considered(record: Record, producer: Instruction, consumer: Instruction) -> tuple[str, str]:
     table = before_fusion(record)
-    origin = behind(table, producer.id)[-1]
+    origin = table.behind(producer.id)[-1]
     if origin.opcode in ("parameter", "constant"):
-        return "in_memory", f"{origin.name} is a {origin.opcode}: it is in memory, and no kernel computes it."
+        return "in_memory", IN_MEMORY.format(origin)
     for each in (origin, consumer):
-        if each.opcode in ("tuple", "while", "conditional", "call", "opt-barrier", "get-tuple-element"):
-            return "not_a_kernel", f"{each.name} is a {each.opcode}, which only passes arrays along."
+        if each.opcode in PASSES_ARRAYS_ALONG:
+            return "not_a_kernel", NOT_A_KERNEL.format(each)
     if record.fusion_step is None:
         cause = ", since the module came with a schedule" * record.module.is_scheduled
         return "fusion_did_not_run", f"The fusion pass did not run{cause}."

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from xlab.record.at_fusion import before_fusion
 from xlab.record.edges import trip_counts
 from xlab.record.kernels import Kernel
 from xlab.record.lookup import lookup
-from xlab.record.names import before_fusion
 from xlab.record.record import Record
 from xlab.record.wording import format_bytes, format_count, format_time, plural, sentence
 from xlab.views.metrics import change, changes, metrics

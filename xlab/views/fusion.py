@@ -4,11 +4,11 @@ from typing import Any
 
 from xlab.analysis.indexing import operand_map
 from xlab.errors import InvalidInputError
+from xlab.record.at_fusion import before_fusion
 from xlab.record.decisions import Candidate, Decision
 from xlab.record.edges import kernel_edges
 from xlab.record.logged import LoggedDecision
 from xlab.record.lookup import lookup
-from xlab.record.names import before_fusion
 from xlab.record.record import Record
 from xlab.record.why import Why, describe_move, move_number, why_between
 from xlab.record.wording import format_bytes, format_count, format_time

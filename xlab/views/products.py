@@ -21,8 +21,8 @@ from xlab.planning.product_choice import fits_library
 from xlab.planning.refusals import Refused
 from xlab.planning.targets import DEFAULT_TARGET
 from xlab.planning.tuning import NO_TUNING
+from xlab.record.at_fusion import at_fusion
 from xlab.record.kernels import Kernel
-from xlab.record.names import at_fusion
 from xlab.record.plans import Launch
 from xlab.record.wording import format_bytes, format_time, plural, sentence
 from xlab.views.autotuning import tuned

@@ -11,10 +11,10 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from xlab.hlo.module import Instruction, Module
+from xlab.record.at_fusion import fusion_snapshot
 from xlab.record.diff import Fate
 from xlab.record.edges import trip_counts
 from xlab.record.lookup import lookup
-from xlab.record.names import fusion_snapshot
 from xlab.record.record import Record
 from xlab.record.wording import format_time
 from xlab.views.graphs.columns import in_columns

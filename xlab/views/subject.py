@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary, WeakMethod
 
-from xlab.errors import UnsupportedError
 from xlab.hlo.module import Module
 from xlab.options import Options
 from xlab.planning.targets import Target
 from xlab.record.kernels import Kernel
 from xlab.record.profile import Profile
-from xlab.record.record import Estimate, Record
+from xlab.record.record import Record, no_estimate
 from xlab.record.steps import Step
 
 
@@ -64,10 +63,6 @@ def subject_around(part: Module | Step | Kernel) -> Subject:
         steps=(part,) if isinstance(part, Step) else (),
         kernels=(part,) if isinstance(part, Kernel) else (),
         target="",
-        estimate=_no_estimate,
+        estimate=no_estimate,
     )
     return Subject(record, is_fragment=True)
-
-
-def _no_estimate(module: Module) -> Estimate:
-    raise UnsupportedError("a prediction needs a compilation, which names the GPU")

@@ -108,14 +108,14 @@ def pipelines_around(passes: Sequence[PassFile]) -> list[tuple[str, ...]]:
     A name gives only the innermost. An outer one shows by going on afterwards, or by naming the inner one as
     its next pass. One that leaves neither trace is taken to have ended.
     """
-    runs: list[tuple[str, int]] = []
-    ends: list[int] = []
-    unfinished: dict[str, int] = {}
-    own: list[int] = []
+    runs: list[str] = []  # the pipeline of each run of one, in the order that they start
+    ends: list[int] = []  # the position of each run's last file
+    unfinished: dict[str, int] = {}  # the run that each pipeline is in the middle of
+    own: list[int] = []  # each file's innermost run
     for position, each in enumerate(passes):
         if each.name == PIPELINE_START or each.pipeline not in unfinished:
             unfinished[each.pipeline] = len(runs)
-            runs.append((each.pipeline, position))
+            runs.append(each.pipeline)
             ends.append(position)
         own.append(unfinished[each.pipeline])
         ends[own[-1]] = position
@@ -128,5 +128,5 @@ def pipelines_around(passes: Sequence[PassFile]) -> list[tuple[str, ...]]:
     around: list[int] = []
     for position, run in enumerate(own):
         around = [each for each in around if ends[each] >= position and each < run] + [run]
-        paths.append(tuple(runs[each][0] for each in around))
+        paths.append(tuple(runs[each] for each in around))
     return paths

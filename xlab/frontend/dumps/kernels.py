@@ -93,7 +93,7 @@ def _launches(dumped: Dumped) -> dict[str, Launch | None]:
 
 
 def _by_symbol(files: Sequence[File]) -> dict[str, File]:
-    return {ours or theirs: file for file in files for ours, theirs in _DEFINITION.findall(file.text())}
+    return {llvm or ptx: file for file in files for llvm, ptx in _DEFINITION.findall(file.text())}
 
 
 class _Code:

@@ -80,6 +80,7 @@ class Replay:
         self.named = {each.name: each for each in self.nodes.values()}
         self.decisions: list[LoggedDecision] = []
         self.unexplained: list[str] = []
+        #: A heap of (-priority, -root, root): the greatest saving first, and of equals the latest node.
         self._queue: list[tuple[float, int, int]] = []
         for entry in log:
             self._play(entry)
@@ -93,8 +94,10 @@ class Replay:
                 self._fuse(node, consumer, entry.fusion)
             else:
                 account = f"XLA fused {entry.producer} into {entry.consumer}, which the module does not have."
-                ends = {"producer": entry.producer, "consumers": (entry.consumer,)}
-                self.decisions.append(LoggedDecision(move="copy", account=account, **ends))  # type: ignore[arg-type]
+                producer, consumers = entry.producer, (entry.consumer,)
+                self.decisions.append(
+                    LoggedDecision(move="copy", producer=producer, consumers=consumers, account=account)
+                )
         elif isinstance(entry, Refused):
             node = node or Node(-1, entry.producer, {}, {})
             was_legal = node.priority_us is not None
@@ -185,9 +188,8 @@ class Replay:
                 best[node.root] = item
         for item in best.values():
             heapq.heappush(self._queue, item)
-            yield Candidate(
-                "copy", self.nodes[item[-1]].name, self._user_names(self.nodes[item[-1]]), -item[0]
-            )
+            node = self.nodes[item[-1]]
+            yield Candidate("copy", node.name, self._user_names(node), -item[0])
 
     def _user_names(self, node: Node) -> tuple[str, ...]:
         return tuple([self.nodes[id].name for id in node.users])

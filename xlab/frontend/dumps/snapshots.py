@@ -8,20 +8,15 @@ by position, and the names after it start a new *era*.
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 
 from xlab.errors import Error, InvalidInputError
 from xlab.frontend.dumps.files import File
-from xlab.frontend.dumps.matching import infer_fates
 from xlab.frontend.files import proto_to_text
 from xlab.hlo.module import Computation, Instruction, Module
 from xlab.hlo.ops import Constant
 from xlab.hlo.parser import parse
-from xlab.record.decisions import Decision
-from xlab.record.diff import Fate
-from xlab.record.steps import Step
 
 _RENAMES = re.compile("rename|sanitize")
 _ENTRY = re.compile(rb"\nENTRY .*\n")
@@ -134,47 +129,6 @@ class Snapshot:
                 self._era.update(_by_position(self.previous.module, parsed))
             self._module = self._shared.renumber(parsed, self._founder._era)
         return self._module
-
-
-class DumpedStep(Step):
-    """One of XLA's passes. It logs no events, so its fates are inferred from the modules on its two sides."""
-
-    _before: Snapshot
-    _after: Snapshot
-    _decisions: Callable[[], tuple[Decision, ...]]
-
-    def __init__(
-        self, name: str, path: tuple[str, ...], before: Snapshot, after: Snapshot, help: str
-    ) -> None:
-        vars(self).update(name=name, path=path, help=help, _before=before, _after=after, _decisions=tuple)
-
-    def decided(self, decisions: Callable[[], tuple[Decision, ...]]) -> None:
-        vars(self).update(_decisions=decisions)
-
-    @property
-    def before(self) -> Module:
-        return self._before.module
-
-    @property
-    def after(self) -> Module:
-        return self._after.module
-
-    @property
-    def decisions(self) -> tuple[Decision, ...]:
-        return self._decisions()
-
-    @property
-    def changed(self) -> bool:
-        return self._after is not self._before and not self._after.is_unreadable
-
-    @cached_property
-    def fates(self) -> Mapping[int, Fate]:
-        return infer_fates(self.before, self.after) if self.changed else {}
-
-    def __repr__(self) -> str:
-        return (
-            f"<XLA's step {'/'.join((*self.path, self.name))}: {'changed' if self.changed else 'no change'}>"
-        )
 
 
 def without_uncalled(text: str) -> str:

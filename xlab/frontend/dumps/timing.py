@@ -25,7 +25,7 @@ from xlab.record.logged import DumpedKernel
 from xlab.record.lookup import lookup
 from xlab.record.profile import KernelTime, Profile
 from xlab.record.record import Record
-from xlab.runtime.profiler import draw
+from xlab.runtime.made_up import made_up_on_host
 from xlab.runtime.trees import flatten
 
 RUNS = 7
@@ -86,10 +86,9 @@ def _inputs(compiled: Compiled, arrays: Sequence[Any]) -> Iterator[Callable[[], 
     """What gives one run's arguments, on the device. They are copies if a run may take over their memory."""
     import jax
 
-    module, random = compiled.record.module, np.random.default_rng(0)
+    module = compiled.record.module
     shapes = [leaf for each in module.entry.parameters for leaf in each.shape.leaves]
-    made_up = (np.resize(draw(random, each), each.sizes) for each in shapes)
-    given = flatten(tuple(check_arguments(module, arrays))) if arrays else made_up
+    given = flatten(tuple(check_arguments(module, arrays))) if arrays else made_up_on_host(shapes)
     is_donating = any(key in ("input_output_alias", "buffer_donor") for key, _ in module.attributes)
     try:
         with jax.enable_x64(True):

@@ -1,29 +1,35 @@
 """Why XLA fused two instructions, or did not.
 
-Every question is put in terms of the module that fusion started from. The replayed log then gives the move
-or the refusal, and the last module shows what later passes, which log nothing, made of the edge.
+Every question is put in terms of the module that fusion started from (`ends.py`). The replayed log then
+gives the move or the refusal, and the last module shows what later passes, which log nothing, made of the
+edge.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from xlab.errors import InvalidInputError, nearest
+from xlab.frontend.dumps.ends import End, Ends
 from xlab.frontend.dumps.replay import INELIGIBLE, Node
 from xlab.hlo.module import Instruction
+from xlab.record.at_fusion import fusion_snapshot
 from xlab.record.edges import edge_between, trip_counts
-from xlab.record.kernels import Kernel
-from xlab.record.lineage import Lineage
 from xlab.record.logged import LoggedDecision
 from xlab.record.lookup import Lookup, lookup
-from xlab.record.names import Reference, behind, fusion_snapshot, identify
-from xlab.record.why import Why
+from xlab.record.names import Reference
+from xlab.record.why import (
+    IN_MEMORY,
+    NO_EDGE,
+    NO_USERS,
+    NOT_A_KERNEL,
+    OTHER_WAY_ROUND,
+    PASSES_ARRAYS_ALONG,
+    Why,
+)
 
 if TYPE_CHECKING:
     from xlab.frontend.dumps.reader import DumpRecord
-
-_PASSES_ARRAYS_ALONG = ("tuple", "while", "conditional", "call", "opt-barrier", "get-tuple-element")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -34,104 +40,21 @@ class XlaWhy(Why):
         return f"{verdict} {self.producer}" + (f" with {self.consumer}." if self.consumer else ".")
 
 
-@dataclass(frozen=True)
-class End:
-    """What was asked about, as instructions of the module that fusion started from.
-
-    `outputs` leave it and `members` are computed in it. `kernel` is the id of what launches it in the last
-    module, and `label` that kernel's name. With no members, `absence` says why fusion never saw it.
-    """
-
-    name: str
-    outputs: tuple[int, ...]
-    members: tuple[int, ...]
-    id: int = -1
-    kernel: int | None = None
-    label: str = ""
-    absence: str = ""
-
-
 class Verdicts:
     def __init__(self, record: "DumpRecord") -> None:
         self._record, self._start = record, fusion_snapshot(record)
         before = record.lineage.snapshot(self._start)
         self._seen, self._final = lookup(before), lookup(record.final)
-        self._since, self._trips = Lineage(before, record.steps[self._start :]), trip_counts(before)
+        self._ends, self._trips = Ends(record), trip_counts(before)
         self._replay = record.replay()
 
     def why(self, producer: Reference, consumer: Reference | None) -> Why:
-        return self._between(self._find(producer), None if consumer is None else self._find(consumer))
+        return self._between(
+            self._ends.find(producer), None if consumer is None else self._ends.find(consumer)
+        )
 
     def why_between(self, first: Instruction, second: Instruction | None) -> Why:
-        return self._between(self._end(first), self._end(second) if second else None)
-
-    # From names to instructions.
-
-    def _find(self, reference: Reference) -> End:
-        if not isinstance(reference, Kernel | Instruction | str):
-            return self._end(identify(self._record, reference))  # which refuses it
-        name = reference.removeprefix("%") if isinstance(reference, str) else reference.name
-        for table in (self._final, self._seen):
-            if name in table.names:
-                return self._end(table[table.names[name]])
-        logged = self._replay.named if self._replay else {}
-        if node := logged.get(name):
-            return End(name, tuple(self._leaves([node.root], "outputs")), tuple(self._leaves(node.members)))
-        for number in range(len(self._record.steps) + 1):
-            if name in (table := lookup(self._record.lineage.snapshot(number))).names:
-                return self._end(table[table.names[name]])
-        try:
-            return self._end(identify(self._record, name))
-        except InvalidInputError as error:
-            if str(error).endswith(f"named '{name}'.") and (near := nearest(name, logged)):
-                raise InvalidInputError(f"{error} Did you mean '{near}', from XLA's log?") from None
-            raise
-
-    def _end(self, each: Instruction) -> End:
-        if each.id in self._final:
-            table = self._final
-        elif each.id in self._seen:
-            table = self._seen
-        elif each.id in self._since.instructions:
-            table = lookup(self._since.snapshot(self._since.last_snapshot(each.id)))
-        else:
-            return self._early(each)
-        own = table[each.id] if each.opcode == "fusion" else table.source(each.id)
-        outputs, members = self._origins(table.outputs(own), "outputs"), self._origins(table.members(own))
-        end = End(each.name, outputs or members[-1:], members, each.id)
-        if table is self._final:
-            kernel = table.writer(own.id)
-            end = replace(end, kernel=kernel.id, label=kernel.name)
-        # A copy has the value of what it copies, but fusion's verdict on that is not one on the copy.
-        is_new_copy = own.opcode == "copy" and all(self._seen[id].opcode != "copy" for id in members)
-        if not members or is_new_copy:
-            born = next((x.name for x in self._record.steps[self._start :] if own.id in x.fates), "a pass")
-            return replace(end, absence=f"{each.name} was made by XLA's {born}, which logs nothing on it.")
-        return end
-
-    def _early(self, each: Instruction) -> End:
-        """An instruction that was gone before fusion ran."""
-        earlier = self._earlier
-        heirs = earlier.forward(each.id, self._start)
-        if len(heirs) > 1:
-            names = ", ".join(self._seen[id].name for id in heirs[:12])
-            raise InvalidInputError(f"'{each.name}' is ambiguous: XLA made copies. Name one of {names}")
-        if heirs:
-            return replace(self._end(self._seen[heirs[0]]), name=each.name)
-        step = self._record.steps[min(earlier.last_snapshot(each.id), self._start - 1)]
-        return End(each.name, (), (), absence=f"{each.name} was removed by XLA's {step.name}, before fusion.")
-
-    @cached_property
-    def _earlier(self) -> Lineage:
-        return Lineage(self._record.module, self._record.steps[: self._start])
-
-    def _origins(self, later: Iterable[Instruction], part: str = "members") -> tuple[int, ...]:
-        ids = dict.fromkeys(id for each in later for id in self._since.backward(each.id, 0))
-        return tuple(self._leaves(ids, part))
-
-    def _leaves(self, ids: Iterable[int], part: str = "members") -> dict[int, None]:
-        """In the place of a fusion, its "members" or its "outputs"."""
-        return {each.id: None for id in ids for each in getattr(self._seen, part)(self._seen[id])}
+        return self._between(self._ends.of(first), self._ends.of(second) if second else None)
 
     @cached_property
     def _kernels(self) -> dict[int, dict[int, None]]:
@@ -139,7 +62,7 @@ class Verdicts:
         found: dict[int, dict[int, None]] = {}
         for name in trip_counts(self._record.final):
             for each in self._record.final.computations[name]:
-                for id in self._origins(self._final.members(each)):
+                for id in self._ends.origins(self._final.members(each)):
                     found.setdefault(id, {})[each.id] = None
         return found
 
@@ -162,8 +85,6 @@ class Verdicts:
                         found.setdefault(id, []).append(each.id)
         return found
 
-    # From instructions to verdicts.
-
     def _between(self, first: End, second: End | None) -> Why:
         if second is None and not first.absence:
             return self._with_users(first)
@@ -176,8 +97,8 @@ class Verdicts:
         if edge is None and (joined := self._joined(first, second, path)):
             return joined
         if path is None and edge is None:
-            reason = f"{second.name} does not read {first.name}, so there is no edge to fuse."
-            remedy = "It is the other way round: name the producer first." * bool(self._path(second, first))
+            reason = NO_EDGE.format(producer=first.name, consumer=second.name)
+            remedy = OTHER_WAY_ROUND if self._path(second, first) else ""
             return XlaWhy(
                 producer=first.name, consumer=consumer, rule="no_edge", reason=reason, remedy=remedy
             )
@@ -190,14 +111,13 @@ class Verdicts:
 
     def _with_users(self, first: End) -> Why:
         leaving = [x for x in self._record.edges if first.id in (x.producer.instruction.id, x.value.id)]
-        users = [self._end(each.consumer.instruction) for each in leaving] or [
+        users = [self._ends.of(each.consumer.instruction) for each in leaving] or [
             End(self._seen[id].name, (id,), (id,))
             for id in dict.fromkeys(id for output in first.outputs for id in self._readers.get(output, ()))
         ]
         verdicts = sorted((self._between(first, x) for x in users), key=lambda x: (not x.decision, x.fused))
         if not verdicts:
-            reason = "Nothing reads it, so it has no user to join."
-            return XlaWhy(producer=first.name, consumer=None, rule="no_users", reason=reason)
+            return XlaWhy(producer=first.name, consumer=None, rule="no_users", reason=NO_USERS)
         return replace(verdicts[0], others=tuple(verdicts[1:]))
 
     def _path(self, first: End, second: End) -> list[int] | None:
@@ -210,6 +130,7 @@ class Verdicts:
         return min(paths, key=len, default=None)
 
     def _joined(self, first: End, second: End, path: Sequence[int] | None) -> Why | None:
+        """If the two share a kernel: they came so, the log has the move, or a later pass joined them."""
         reader, value = (path[0], path[-1]) if path else (second.members[-1], first.outputs[0])
         if reader == value:
             return None
@@ -261,17 +182,17 @@ class Verdicts:
             table = lookup(step.after)
             made = (table.outermost(id) for id in step.fates if id in table and table.fusion_of(id))
             for fusion in {each.id: each for each in made}.values():
-                if {value, reader} <= {*self._origins(table.members(fusion))}:
+                if {value, reader} <= {*self._ends.origins(table.members(fusion))}:
                     return step.name
         return "later passes"
 
     def _apart(self, producer: str, consumer: str, path: Sequence[int]) -> Why:
+        """The verdict on an edge that goes through memory. `path` runs from its reader to its value."""
         table, value = self._seen, self._seen[path[-1]]
         apart = XlaWhy(producer=producer, consumer=consumer, rule="not_logged", reason="")
         origin = table[_passed_on(table, value.id)[-1]]
         if origin.opcode in ("parameter", "constant"):
-            reason = f"{origin.name} is a {origin.opcode}: it is in memory, and no kernel computes it."
-            return replace(apart, rule="in_memory", reason=reason)
+            return replace(apart, rule="in_memory", reason=IN_MEMORY.format(origin))
         trips = self._trips.get(table.home(table.outermost(value.id).id).name, 1)
         apart = replace(apart, bytes=2 * value.shape.bytes * trips)
         array = f"The array between them is {value.shape.without_layout()}, {_binary(value.shape.bytes)}."
@@ -282,9 +203,8 @@ class Verdicts:
         nodes = (self._replay.nodes[table.outermost(id).id] for id in behind_reader)
         node = next((each for each in nodes if each.is_alive and each.verdict), None)
         if node is None or (decision := node.verdict) is None or decision.refusal is None:
-            if passing := [x for x in (origin, table[path[0]]) if x.opcode in _PASSES_ARRAYS_ALONG]:
-                reason = f"{passing[0].name} is a {passing[0].opcode}, which only passes arrays along."
-                return replace(apart, rule="not_a_kernel", reason=reason, bytes=0)
+            if passing := [x for x in (origin, table[path[0]]) if x.opcode in PASSES_ARRAYS_ALONG]:
+                return replace(apart, rule="not_a_kernel", reason=NOT_A_KERNEL.format(passing[0]), bytes=0)
             return replace(apart, reason=f"XLA's log has no verdict on {value.name}. {array}")
         turn = decision.turning_point
         sentences = [_refusal(decision, producer), _turn(turn, decision) if turn else "", array]
@@ -300,8 +220,8 @@ def _passed_on(table: Lookup, id: int) -> list[int]:
     """A value and all that it merely passes on, through the walls of fusions too."""
     chain: list[int] = []
     while (id := table.source(id).id) not in chain:
-        chain += [table.source(each.id).id for each in behind(table, id)]
-        id = behind(table, id)[-1].id
+        chain += [table.source(each.id).id for each in table.behind(id)]
+        id = table.behind(id)[-1].id
         if table.source(id).id != id:
             chain.pop()
     return chain
@@ -325,10 +245,8 @@ def _saving(move: LoggedDecision) -> str:
 
 def _refusal(decision: LoggedDecision, asked: str) -> str:
     assert decision.refusal is not None
-    name, users = (
-        decision.producer + ", as its log calls it" * (asked != decision.producer),
-        decision.consumers,
-    )
+    users = decision.consumers
+    name = asked if asked == decision.producer else f"{decision.producer}, as its log calls it"
     if decision.refusal.rule != INELIGIBLE:
         told = f"XLA's last verdict on {name}, inferred from the times in its log: {decision.refusal}"
         if decision.unfused_us is not None:

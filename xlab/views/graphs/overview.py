@@ -15,8 +15,8 @@ from itertools import takewhile
 from xlab.hlo.module import Computation, Instruction, Module
 from xlab.hlo.sizes import ceil_div
 from xlab.record.lookup import lookup
+from xlab.record.wording import format_time, plural
 from xlab.views.graphs.graph import Graph, Key, Link, Node, shorten
-from xlab.views.units import format_time, plural
 
 Path = tuple[str, ...]
 
