@@ -27,6 +27,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from xlab.runtime.made_up import made_up_on_card
+
 os.environ["JAX_PLATFORMS"] = "cpu"  # JAX only traces here
 os.environ["TQDM_DISABLE"] = "1"
 
@@ -37,7 +39,7 @@ from benchmarks.programs import PROGRAMS, Arg
 from xlab.analysis.control_flow import launching_computations
 from xlab.planning.estimate import estimate
 from xlab.runtime.card import attached_card, why_no_gpu
-from xlab.runtime.profiler import made_up, time_whole
+from xlab.runtime.profiler import time_whole
 from xlab.runtime.stopwatch import Stopwatch
 
 Result = dict[str, Any]
@@ -231,7 +233,7 @@ def _alone_on_the_card() -> Iterator[None]:
 
 def _inputs(args: Sequence[Arg], shapes: Sequence[Any]) -> list[Any]:
     """Made up as for a profile, except that indices are drawn from their program's own range."""
-    arrays, generator = made_up(attached_card("the benchmark"), shapes), np.random.default_rng(SEED)
+    arrays, generator = made_up_on_card(attached_card("the benchmark"), shapes), np.random.default_rng(SEED)
     for arg, array in zip(args, arrays, strict=True):
         if array.dtype == np.int32:
             array.set(np.asarray(generator.integers(arg.low, min(arg.high, 2**31), arg.shape), np.int32))

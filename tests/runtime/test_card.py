@@ -2,6 +2,8 @@
 
 import shutil
 import subprocess
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from xlab.hlo.types import F32
 from xlab.planning.targets import TARGETS
 from xlab.record.executable import Matrices
 from xlab.runtime import stopwatch
-from xlab.runtime.card import describe
+from xlab.runtime.card import describe, why_no_gpu
 from xlab.runtime.cublas import transpose_of
 
 
@@ -23,6 +25,21 @@ def attributes(multiprocessors, memory_khz, bus_bits, shared=232448):
         "MaxSharedMemoryPerBlockOptin": shared,
         "L2CacheSize": 50 << 20,
     }
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("raise ImportError('a page of advice') from OSError('no libcuda')", "imported (no libcuda)"),
+        ("", "CUDA does not start (module 'cupy' has no attribute 'cuda')"),
+    ],
+)
+def test_a_broken_cupy_is_no_gpu_and_says_why(source, cause, tmp_path, monkeypatch):
+    (tmp_path / "cupy.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    with mock.patch.dict(sys.modules):
+        sys.modules.pop("cupy", None)
+        assert cause in why_no_gpu.__wrapped__()
 
 
 def test_a_known_card_gets_its_stored_description():

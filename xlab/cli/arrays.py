@@ -13,7 +13,7 @@ from xlab.hlo import limits
 from xlab.hlo.module import Module
 from xlab.hlo.shapes import Shape
 from xlab.hlo.types import type_of
-from xlab.runtime.profiler import draw
+from xlab.runtime.made_up import made_up_on_host
 from xlab.storage.archive import replacing
 
 #: A summary lists the values of a result with at most this many.
@@ -27,9 +27,8 @@ def wanted(module: Module) -> list[Shape]:
 
 def made_up(module: Module) -> list[np.ndarray]:
     """The same arrays that the profiler makes up."""
-    random = np.random.default_rng(0)
     limits.check_limit("bytes of made-up inputs", sum(each.bytes for each in wanted(module)), 16 * 2**30)
-    return [np.resize(draw(random, shape), shape.sizes) for shape in wanted(module)]
+    return list(made_up_on_host(wanted(module)))
 
 
 def read(paths: Sequence[str], module: Module) -> list[np.ndarray]:

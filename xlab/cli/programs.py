@@ -19,7 +19,7 @@ from xlab.options import Options
 from xlab.passes.context import Context
 from xlab.passes.driver import Pipeline, run_pipeline
 from xlab.passes.pipeline import PIPELINE
-from xlab.planning.planner import estimate
+from xlab.planning.estimate import estimate
 from xlab.planning.targets import find_target
 from xlab.record.record import Record
 from xlab.runtime.card import attached_card, default_target

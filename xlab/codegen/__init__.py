@@ -1,1 +1,15 @@
-"""From a plan to LLVM IR, and on to PTX or to code for the simulator. One emitter a file."""
+"""From a plan to LLVM IR, and on to PTX or to code for the simulator.
+
+The Python here runs once, when a kernel is compiled, and what it leaves behind is the code of one GPU thread.
+So a Python `for` or `if` is unrolled or decided now, and `with code.loop(...)` or `with code.when(...)` runs
+on the GPU. A plain `int` is known now, and a `Scalar` is a register.
+
+To read it in order:
+
+    builder, thread         arithmetic and control flow, and what else a GPU thread can do
+    addressing, launches    from a thread's number to its place in the space, and on to loads and stores
+    elemental               any instruction's value at an index, with `elementwise` and `conversions`
+    emitters/               one a file: `loop` first, then `column` and `row`, which use `folding`
+    kernel                  from a fusion to its code
+    nvptx, host             a thread on the GPU, and on the simulator
+"""

@@ -102,6 +102,7 @@ def _small_to_f32(x: Scalar) -> Scalar:
 
 
 def decode(x: Scalar) -> Scalar:
+    """A narrow float as f32."""
     own, bits = FORMATS[x.type], x.resize(U32)
     if x.type is BF16:
         return (bits << 16).bitcast(F32)
@@ -114,6 +115,7 @@ def decode(x: Scalar) -> Scalar:
 
 
 def _encode(x: Scalar, to: ElementType) -> Scalar:
+    """An f32 or f64 as a narrow float, rounded to nearest."""
     own, wanted = FORMATS[x.type], FORMATS[to]
     bits = x.bitcast(UNSIGNED[x.type.bits])
     size = bits & own.sign - 1

@@ -11,13 +11,13 @@ from xlab.hlo import ops
 from xlab.hlo.module import Computation
 from xlab.hlo.types import BF16, F32, PRED, S8, S16, S32, S64, ElementType
 
+#: The name that `Thread.math` has for each op.
 _LIBRARY = {
     "divide": "divide", "remainder": "fmod", "power": "pow", "atan2": "atan2", "exponential": "exp",
     "exponential-minus-one": "expm1", "log": "log", "log-plus-one": "log1p", "sqrt": "sqrt", "rsqrt": "rsqrt",
     "cbrt": "cbrt", "sine": "sin", "cosine": "cos", "tan": "tan", "asin": "asin", "acos": "acos",
     "sinh": "sinh", "cosh": "cosh", "tanh": "tanh", "asinh": "asinh", "acosh": "acosh", "atanh": "atanh",
-    "erf": "erf",
-    "exp2": "exp2", "log2": "log2",
+    "erf": "erf", "exp2": "exp2", "log2": "log2",
 }  # fmt: skip
 _RELATIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 _SIGNED = {8: S8, 16: S16, 32: S32, 64: S64}

@@ -1,4 +1,14 @@
-"""The steps of a parallel reduction: within a thread, across a warp, and across the warps of a block."""
+"""The steps of a parallel reduction: within a thread, across a warp, and across the warps of a block.
+
+Each thread of a team runs this, with x the value that it holds:
+
+    x = fold of my own elements
+    for distance in 1, 2, 4, 8, 16:
+        x = combine(x, shuffle(x, lane ^ distance))     now every lane has its warp's result
+    if lane == 0: shared[warp] = x
+    barrier
+    x = shared[lane], and shuffle again                 now every thread has its team's
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -46,7 +56,8 @@ class Fold:
             value = self.combine(value, [[thread.shuffle(x, "butterfly", distance)] for (x,) in value])
             distance *= 2
         reducer = self.code.body.computations[self.reducer]
-        if width > 1 and not (len(reducer) == 3 and reducer.root.opcode in COMMUTATIVE):
+        commutes = len(reducer) == 3 and reducer.root.opcode in COMMUTATIVE  # Two parameters and one op.
+        if width > 1 and not commutes:
             # Partners combined in opposite orders and may disagree, so all take the first lane's word.
             value = [[thread.shuffle(x, "index", thread.thread_id % WARP & -width)] for (x,) in value]
         return value
@@ -67,7 +78,7 @@ def across_teams(folds: Sequence[Fold], values: Sequence[Value], team: int) -> l
         for board, value in zip(boards, values, strict=True):
             store_all(folds[0].code, board, warp, value)
     thread.barrier()
-    mine = (warp & -warps) + lane % warps
+    mine = (warp & -warps) + lane % warps  # `warp & -warps` is the team's first warp.
     return [
         fold.across_warp(load_all(fold.code, x, mine), warps) for fold, x in zip(folds, boards, strict=True)
     ]
@@ -81,8 +92,7 @@ def partial_results(code: Elements, folds: Sequence[Fold], count: int) -> list[l
 
 def scratch_arrays(code: Elements, types: Sequence[ElementType], count: int) -> list[Buffer]:
     offsets = accumulate((aligned(count * type.bytes) for type in types), initial=0)
-    scratch = len(code.thread.arguments) - 1
-    return [code.thread.buffer(scratch, type, count, at) for type, at in zip(types, offsets, strict=False)]
+    return [code.thread.scratch(type, count, at) for type, at in zip(types, offsets, strict=False)]
 
 
 def load_all(code: Elements, buffers: Sequence[Buffer], offset: Scalar, lanes: int = 1) -> Value:

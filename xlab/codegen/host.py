@@ -1,25 +1,23 @@
 """The thread interface for the simulator: the same kernel, run on the host with every access checked.
 
-Each GPU thread is an LLVM coroutine that suspends at barriers and shuffles. A scheduler runs one warp as far
-as its next barrier before it starts the next, so a missing barrier shows as a wrong result. A fault never
-traps: the access is redirected to a harmless place, and the first is left in the state for Python to read.
+Each GPU thread is an LLVM coroutine that suspends at barriers and shuffles, and `host_scheduler.py` resumes
+them in turn. A fault never traps: the access is redirected to a harmless place, and the first is left in the
+state for Python to read.
 """
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
-from functools import cache
 
 from llvmlite import binding as llvm
 from llvmlite import ir
 
 from xlab.codegen.builder import Builder, Cell, Scalar
-from xlab.codegen.thread import ALIGNMENT, Buffer, Shuffle, Thread
-from xlab.hlo.types import PRED, S32, S64, U32
-from xlab.planning.targets import WARP
+from xlab.codegen.thread import Buffer, Shuffle, Thread
+from xlab.hlo.types import S32, S64, U32
+from xlab.planning.hardware import MAX_BLOCK_THREADS, VECTOR_BYTES, WARP
 from xlab.record.plans import Launch
 
-MAX_THREADS = 1024
 #: Fresh memory is filled with this byte, which reads as NaN in every float type.
 POISON = 0xFF
 
@@ -44,17 +42,16 @@ class State(ctypes.Structure):
         ("thread", ctypes.c_int64),
         ("shared", ctypes.c_void_p),
         ("arguments", ctypes.c_void_p),
-        ("handles", ctypes.c_void_p * MAX_THREADS),
-        ("waiting", ctypes.c_int32 * MAX_THREADS),
-        ("exchange", ctypes.c_uint32 * (2 * MAX_THREADS)),
+        ("handles", ctypes.c_void_p * MAX_BLOCK_THREADS),
+        ("waiting", ctypes.c_int32 * MAX_BLOCK_THREADS),
+        ("exchange", ctypes.c_uint32 * (2 * MAX_BLOCK_THREADS)),
     )
 
 
 _POINTER, _I1, _I8, _I32, _I64 = ir.PointerType(), *(ir.IntType(n) for n in (1, 8, 32, 64))
 _NULL = ir.Constant(_POINTER, None)
-_KERNEL = ir.FunctionType(_POINTER, [_POINTER, _I32, _I32])
-#: Runs blocks `first` up to `last` of a kernel: (kernel, state, first, last, threads, shared bytes).
-Scheduler = Callable[[int, int, int, int, int, int], None]
+#: (state, block, thread) -> the coroutine's handle
+KERNEL_TYPE = ir.FunctionType(_POINTER, [_POINTER, _I32, _I32])
 
 
 class _Token(ir.Type):
@@ -68,9 +65,10 @@ class _Token(ir.Type):
         return hash("token")
 
 
-def _field(
+def state_field(
     llvm: ir.IRBuilder, state: ir.Value, name: str, item: Scalar | None = None, size: int = 4
 ) -> ir.Value:
+    """The address of a field of the `State`, or of one `item` of so many bytes in it."""
     start = llvm.gep(state, [_I64(getattr(State, name).offset)], source_etype=_I8)
     return llvm.gep(start, [(item * size).ir], source_etype=_I8) if item else start
 
@@ -87,7 +85,7 @@ class SimulatedThread(Thread):
         strict: bool,
         buffers: list[Buffer],
     ) -> None:
-        function = ir.Function(module, _KERNEL, symbol)
+        function = ir.Function(module, KERNEL_TYPE, symbol)
         set.add(function.attributes, "presplitcoroutine")  # llvmlite does not know this attribute.
         super().__init__(function, launch, arguments, strict)
         self._state, self._buffers, self._sites = function.args[0], buffers, 0
@@ -102,7 +100,7 @@ class SimulatedThread(Thread):
         self._suspend(+1)
 
     def finish(self) -> None:
-        self.llvm.store(_I32(0), _field(self.llvm, self._state, "waiting", self.thread_id))
+        self.llvm.store(_I32(0), state_field(self.llvm, self._state, "waiting", self.thread_id))
         self.llvm.branch(self._cleanup)
         self.llvm.position_at_end(self._cleanup)
         self.call_raw(
@@ -116,38 +114,46 @@ class SimulatedThread(Thread):
         self.llvm.ret(self._handle)
 
     def _argument(self, number: int) -> ir.Value:
-        table = self.prologue.load(_field(self.prologue, self._state, "arguments"), typ=_POINTER)
+        table = self.prologue.load(state_field(self.prologue, self._state, "arguments"), typ=_POINTER)
         return self.prologue.load(
             self.prologue.gep(table, [_I64(number)], source_etype=_POINTER), typ=_POINTER
         )
 
     def _shared_memory(self) -> ir.Value:
-        return self.prologue.load(_field(self.prologue, self._state, "shared"), typ=_POINTER)
+        return self.prologue.load(state_field(self.prologue, self._state, "shared"), typ=_POINTER)
 
     def _address(self, buffer: Buffer, offset: Scalar, count: int) -> ir.Value:
         number = next((n for n, each in enumerate(self._buffers) if each is buffer), len(self._buffers))
-        self._buffers[number : number + 1] = [buffer]
-        facts = (buffer.count - count, buffer.type.bytes, min(count * buffer.type.bytes, ALIGNMENT), number)
+        if number == len(self._buffers):
+            self._buffers.append(buffer)
+        facts = (
+            buffer.count - count,
+            buffer.type.bytes,
+            min(count * buffer.type.bytes, VECTOR_BYTES),
+            number,
+        )
         arguments = [self._state, buffer.pointer, offset.resize(S64).ir, *map(_I64, facts), self.thread_id.ir]
         return self.llvm.call(_checked_address(self.function.module), arguments)
 
     def _shuffle_word(self, word: Scalar, kind: Shuffle, amount: Scalar) -> Scalar:
         # Shuffles take turns with two mailboxes, as a lane posts its next word before others have read.
         mailbox, me = self._turn.get(), self.thread_id
-        self._turn.set(mailbox ^ MAX_THREADS)
-        self.llvm.store(word.ir, _field(self.llvm, self._state, "exchange", mailbox + me))
+        self._turn.set(mailbox ^ MAX_BLOCK_THREADS)
+        self.llvm.store(word.ir, state_field(self.llvm, self._state, "exchange", mailbox + me))
         self._suspend(-1)
         lane = me % WARP
         if kind == "up":
             source = (lane >= amount).choose(lane - amount, lane)
         else:
             source = (lane ^ amount if kind == "butterfly" else amount) % WARP
-        slot = _field(self.llvm, self._state, "exchange", mailbox + (me - lane + source))
+        slot = state_field(self.llvm, self._state, "exchange", mailbox + (me - lane + source))
         return Scalar(self, self.llvm.load(slot, typ=_I32), U32)
 
     def _suspend(self, sign: int) -> None:
         self._sites += 1
-        self.llvm.store(_I32(sign * self._sites), _field(self.llvm, self._state, "waiting", self.thread_id))
+        self.llvm.store(
+            _I32(sign * self._sites), state_field(self.llvm, self._state, "waiting", self.thread_id)
+        )
         outcome = self.call_raw("llvm.coro.suspend", _I8, ir.FormattedConstant(_Token(), "none"), _I1(0))
         resumed = self.function.append_basic_block("resumed")
         switch = self.llvm.switch(outcome, self._leave)
@@ -169,7 +175,7 @@ def _checked_address(module: ir.Module) -> ir.Function:
     address = b.llvm.gep(base, [(offset * size).ir], source_etype=_I8)
     outside = (offset < 0) | (offset > last)
     with b.when(outside | (Scalar(b, b.llvm.ptrtoint(address, _I64), S64) & alignment - 1).compare("!=", 0)):
-        with b.when(_fault(b, state).equals(Fault.NONE)):
+        with b.when(read_fault(b, state).equals(Fault.NONE)):
             kind = outside.choose(offset.match(Fault.OUT_OF_BOUNDS), Fault.MISALIGNED)
             report = {
                 "fault": kind,
@@ -178,57 +184,14 @@ def _checked_address(module: ir.Module) -> ir.Function:
                 "thread": Scalar(b, thread, S32).resize(S64),
             }
             for name, value in report.items():
-                b.llvm.store(value.ir, _field(b.llvm, state, name))
-        b.llvm.ret(_field(b.llvm, state, "sink"))
+                b.llvm.store(value.ir, state_field(b.llvm, state, name))
+        b.llvm.ret(state_field(b.llvm, state, "sink"))
     b.llvm.ret(address)
     return b.function
 
 
-def _fault(b: Builder, state: ir.Value) -> Scalar:
-    return Scalar(b, b.llvm.load(_field(b.llvm, state, "fault"), typ=_I64), S64)
-
-
-def _emit_scheduler(module: ir.Module) -> None:
-    signature = ir.FunctionType(ir.VoidType(), [_KERNEL.as_pointer(), _POINTER, *[_I32] * 4])
-    b = Builder(ir.Function(module, signature, "run_blocks"))
-    kernel, state, *integers = b.function.args
-    first, last, threads, shared_bytes = (Scalar(b, each, S32) for each in integers)
-
-    def waiting(thread: Scalar) -> Scalar:
-        return Scalar(b, b.llvm.load(_field(b.llvm, state, "waiting", thread), typ=_I32), S32)
-
-    def stop_unless_together(thread: Scalar, leader: Scalar) -> None:
-        with b.when(waiting(thread).compare("!=", waiting(leader)) & _fault(b, state).equals(Fault.NONE)):
-            b.llvm.store(_I64(int(Fault.DIVERGENT)), _field(b.llvm, state, "fault"))
-            b.llvm.store(thread.resize(S64).ir, _field(b.llvm, state, "thread"))
-        with b.when(_fault(b, state).compare("!=", Fault.NONE)):
-            b.llvm.ret_void()
-
-    def advance_warp(block: Scalar, leader: Scalar, started: Scalar) -> None:
-        running = Cell(started)
-        with b.repeat() as at_shuffle:
-            with b.loop(leader, leader + WARP) as thread:
-                handle = _field(b.llvm, state, "handles", thread, 8)
-                with b.when(running.get()):
-                    b.call_raw("llvm.coro.resume", ir.VoidType(), b.llvm.load(handle, typ=_POINTER))
-                with b.when(~running.get()):
-                    b.llvm.store(b.llvm.call(kernel, [state, block.ir, thread.ir]), handle)
-                stop_unless_together(thread, leader)
-            running.set(b.constant(1, PRED))
-            at_shuffle.set(waiting(leader) < 0)
-
-    with b.loop(first, last) as block:
-        b.llvm.store(block.resize(S64).ir, _field(b.llvm, state, "block"))
-        shared = b.llvm.load(_field(b.llvm, state, "shared"), typ=_POINTER)
-        b.call_raw("llvm.memset.p0.i32", ir.VoidType(), shared, _I8(POISON), shared_bytes.ir, _I1(0))
-        started = Cell(b.constant(0, PRED))
-        with b.repeat() as at_barrier:
-            with b.loop(b.constant(0), threads, WARP) as leader:
-                advance_warp(block, leader, started.get())
-                stop_unless_together(leader, b.constant(0))
-            started.set(b.constant(1, PRED))
-            at_barrier.set(waiting(b.constant(0)) > 0)
-    b.llvm.ret_void()
+def read_fault(b: Builder, state: ir.Value) -> Scalar:
+    return Scalar(b, b.llvm.load(state_field(b.llvm, state, "fault"), typ=_I64), S64)
 
 
 def new_module() -> ir.Module:
@@ -250,11 +213,3 @@ def load(module: ir.Module) -> llvm.ExecutionEngine:
     engine = llvm.create_mcjit_compiler(parsed, machine)
     engine.finalize_object()
     return engine
-
-
-@cache
-def scheduler() -> tuple[Scheduler, llvm.ExecutionEngine]:
-    _emit_scheduler(module := new_module())
-    engine = load(module)
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int32] * 4)
-    return signature(engine.get_function_address("run_blocks")), engine

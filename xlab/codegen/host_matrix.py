@@ -12,19 +12,21 @@ from llvmlite import ir
 
 from xlab.codegen.builder import UNSIGNED, Builder, Cell, Scalar, register_type
 from xlab.codegen.conversions import decode
-from xlab.codegen.host import MAX_THREADS, POISON, SimulatedThread, State
+from xlab.codegen.host import POISON, SimulatedThread, State
 from xlab.codegen.matrix_thread import SWIZZLE_BYTES, Fragment, MatrixThread, Slab
 from xlab.codegen.thread import Buffer
 from xlab.errors import InternalError
 from xlab.hlo.types import F32, PRED, S32, S64, U16, U32, ElementType
-from xlab.planning.targets import WARP
+from xlab.planning.hardware import MAX_BLOCK_THREADS, WARP
 
 #: The copies that one thread can have in flight.
 MAX_COPIES = 512
-_WORDS_PER_LANE = MAX_THREADS // WARP
+_WORDS_PER_LANE = MAX_BLOCK_THREADS // WARP
 _POINTER, _I8 = ir.PointerType(), ir.IntType(8)
 #: A copy in flight is four s64: where to, where from or 0 for zeros, how many bytes, and its batch.
 _RECORD = 4
+#: The record before the first holds three counts: copies started, copies landed, and batches committed.
+_STARTED, _LANDED, _BATCHES = range(3)
 
 
 class SimulatedMatrixThread(SimulatedThread, MatrixThread):
@@ -37,17 +39,11 @@ class SimulatedMatrixThread(SimulatedThread, MatrixThread):
             for each in (self._address(to, place, count), start)
         )
         size = self.constant(count * to.type.bytes, S64)
-        self._helper(
-            "start_copy",
-            _start_copy,
-            self._copies,
-            there.ir,
-            (wanted.choose(here, 0) if wanted else here).ir,
-            size.ir,
-        )
+        here = wanted.choose(here, 0) if wanted else here
+        self._helper("start_copy", _start_copy, self._copies, there.ir, here.ir, size.ir)
 
     def commit_copies(self) -> None:
-        batch = self.constant(2)
+        batch = self.constant(_BATCHES)
         _put(self, self._copies, batch, _get(self, self._copies, batch, S64) + 1)
 
     def await_copies(self, pending: int) -> None:
@@ -104,7 +100,7 @@ class SimulatedMatrixThread(SimulatedThread, MatrixThread):
 
     @cached_property
     def _copies(self) -> ir.Value:
-        """A record of counts (started, landed, batches), then a ring of copies."""
+        """The record of counts, then a ring of copies."""
         memory = self._array(S64, _RECORD * (1 + MAX_COPIES))
         self.prologue.store(ir.Constant(ir.ArrayType(register_type(S64), _RECORD), None), memory)
         return memory
@@ -125,7 +121,7 @@ class SimulatedMatrixThread(SimulatedThread, MatrixThread):
         if len(words) > _WORDS_PER_LANE:
             raise InternalError(f"a lane can show {_WORDS_PER_LANE} words at once, not {len(words)}")
         turn = self._turn.get()
-        self._turn.set(turn ^ MAX_THREADS)
+        self._turn.set(turn ^ MAX_BLOCK_THREADS)
         mailbox = self.llvm.gep(self._state, [(turn * 4 + State.exchange.offset).ir], source_etype=_I8)
         for n, each in enumerate(words):
             _put(self, mailbox, self.thread_id % WARP * _WORDS_PER_LANE + n, each)
@@ -142,13 +138,10 @@ class SimulatedMatrixThread(SimulatedThread, MatrixThread):
             b.function.linkage = "internal"
             b.function.attributes.add("noinline")
             types = {register_type(each): each for each in (S32, S64)}
-            emit(
-                b,
-                *(
-                    Scalar(b, x, types[x.type]) if isinstance(x.type, ir.IntType) else x
-                    for x in b.function.args
-                ),
+            given = (
+                Scalar(b, x, types[x.type]) if isinstance(x.type, ir.IntType) else x for x in b.function.args
             )
+            emit(b, *given)
             b.llvm.ret_void()
         self.llvm.call(module.globals[name], arguments)
 
@@ -168,21 +161,21 @@ def _fill(b: Builder, address: Scalar, byte: int, size: Scalar) -> None:
 
 
 def _start_copy(b: Builder, copies: ir.Value, to: Scalar, source: Scalar, size: Scalar) -> None:
-    started, batch = (_get(b, copies, b.constant(n), S64) for n in (0, 2))
+    started, batch = (_get(b, copies, b.constant(n), S64) for n in (_STARTED, _BATCHES))
     for n, each in enumerate((to, source, size, batch)):
         _put(b, copies, (started % MAX_COPIES + 1) * _RECORD + n, each)
-    _put(b, copies, b.constant(0), started + 1)
+    _put(b, copies, b.constant(_STARTED), started + 1)
     _fill(b, to, POISON, size)
 
 
 def _land_copies(b: Builder, copies: ir.Value, pending: Scalar) -> None:
-    started, landed, batches = (_get(b, copies, b.constant(n), S64) for n in range(3))
+    started, landed, batches = (_get(b, copies, b.constant(n), S64) for n in (_STARTED, _LANDED, _BATCHES))
     with b.loop(landed, started) as number:
         to, source, size, batch = (
-            _get(b, copies, (number % MAX_COPIES + 1) * _RECORD + n, S64) for n in range(4)
+            _get(b, copies, (number % MAX_COPIES + 1) * _RECORD + n, S64) for n in range(_RECORD)
         )
         with b.when(batch < batches - pending):
-            _put(b, copies, b.constant(1), number + 1)
+            _put(b, copies, b.constant(_LANDED), number + 1)
             _fill(b, to, 0, size)
             with b.when(source.compare("!=", 0)):
                 ends = (b.llvm.inttoptr(each.ir, _POINTER) for each in (to, source))
@@ -200,6 +193,7 @@ def _mma(
     type: ElementType, total: ElementType, b: Builder, mailbox: ir.Value, sums: ir.Value, lane: Scalar,
     lefts: Scalar, rights: Scalar,
 ) -> None:  # fmt: skip
+    """Each of a lane's sums, from the words of its row and its column, which four lanes each have posted."""
     zero = b.constant(0)
     with b.loop(zero, lefts * rights * 4) as n:
         left, right, lower = n // 4 // rights, n // 4 % rights, n // 2 % 2
@@ -219,6 +213,8 @@ def _mma(
 def _wgmma(
     type: ElementType, b: Builder, sums: ir.Value, count: Scalar, thread: Scalar, *slabs: Scalar
 ) -> None:
+    """Each of a thread's sums, from two swizzled slabs of five arguments each."""
+
     def element(slab: Sequence[Scalar], free: Scalar, term: Scalar) -> Scalar:
         tile, start, along_terms, panel_bytes, last = slab
         lying = free * 128 + term * 2

@@ -67,14 +67,8 @@ class KernelCode:
         fast_min_max: bool = False,
     ):
         assert isinstance(instruction.op, ops.Fusion)
-        self._request = (
-            module.computations,
-            module.computations[instruction.op.body],
-            plan,
-            target,
-            strict_math,
-            fast_min_max,
-        )
+        body = module.computations[instruction.op.body]
+        self._request = (module.computations, body, plan, target, strict_math, fast_min_max)
         self.symbols = tuple(_symbol(launch) for launch in plan.launches)
 
     @property

@@ -14,9 +14,9 @@ from xlab.codegen.conversions import convert
 from xlab.codegen.matrix_thread import Fragment, MatrixThread, Slab
 from xlab.codegen.operand_tiles import OperandTiles
 from xlab.hlo.types import F32, U32
+from xlab.planning.hardware import WARP
 from xlab.planning.matmul import MatmulPlan
 from xlab.planning.matmul_tiles import FRAGMENT_BYTES, FRAGMENT_ROWS, GROUP_ROWS
-from xlab.planning.targets import WARP
 
 
 class Multiplier(ABC):

@@ -10,6 +10,7 @@ from xlab.codegen.matrix_thread import SWIZZLE_BYTES, Fragment, MatrixThread, Sl
 from xlab.codegen.nvptx import GpuThread
 from xlab.codegen.thread import Buffer
 from xlab.hlo.types import BF16, F16, F32, S4, S8, S32, U4, U32, U64, ElementType
+from xlab.planning.hardware import VECTOR_BYTES
 
 _MMA = {
     BF16: "m16n8k16.row.col.f32.bf16.bf16.f32",
@@ -22,6 +23,8 @@ _REGISTERS = {F32: "f", S32: "r", U32: "r", U64: "l"}
 _SWIZZLE_MODE = 1 << 62
 #: Puts 16 bits in both halves of a word.
 _TWICE = 0x10001
+#: The bits of three numbers as bf16.
+_BF16_1, _BF16_128, _BF16_MINUS_128 = 0x3F80, 0x4300, 0xC300
 
 
 class GpuMatrixThread(GpuThread, MatrixThread):
@@ -33,28 +36,20 @@ class GpuMatrixThread(GpuThread, MatrixThread):
         converted = []
         for first in range(0, len(lanes), 4):
             word = self._four_bytes(lanes[first : first + 4])
-            for selector in (0x1100, 0x3322):
+            for selector in (0x1100, 0x3322):  # Bytes 0 and 1, then 2 and 3, each filling half a word.
                 pair = self._assembly(f"prmt.b32 $0, $1, 0, {selector};", "=r,r", U32, word)
                 if type is S8:  # The sign bit is the lowest of a bf16's exponent, so it turns -128 into -256.
-                    raised, offset = self._mask(pair, 0x7F, 0x4300), self._mask(pair, 0x80, 0xC300)
-                else:
-                    bias = 8 * (type is S4)
                     raised, offset = (
-                        self._mask(pair, 0x0F, 0x4300 | bias),
-                        pair.match((0xC300 | bias) * _TWICE),
+                        self._mask(pair, 0x7F, _BF16_128),
+                        self._mask(pair, 0x80, _BF16_MINUS_128),
                     )
-                both = self._assembly(
-                    "fma.rn.bf16x2 $0, $1, $2, $3;",
-                    "=r,r,r,r",
-                    U32,
-                    raised,
-                    pair.match(0x3F80 * _TWICE),
-                    offset,
-                )
-                halves = self.llvm.bitcast(both.ir, ir.VectorType(register_type(BF16), 2))
-                converted += [
-                    Scalar(self, self.llvm.extract_element(halves, self.constant(n).ir), to) for n in (0, 1)
-                ]
+                else:
+                    bias = 8 if type is S4 else 0
+                    raised = self._mask(pair, 0x0F, _BF16_128 | bias)
+                    offset = pair.match((_BF16_MINUS_128 | bias) * _TWICE)
+                one = pair.match(_BF16_1 * _TWICE)
+                both = self._assembly("fma.rn.bf16x2 $0, $1, $2, $3;", "=r,r,r,r", U32, raised, one, offset)
+                converted += self._halves(both, to)
         return converted
 
     def copy_async(
@@ -64,9 +59,8 @@ class GpuMatrixThread(GpuThread, MatrixThread):
         start = Scalar(self, self.llvm.ptrtoint(self._address(source, offset, count), ir.IntType(64)), U64)
         filled = [wanted.choose(self.constant(size), 0)] if wanted else []
         # Whole vectors can pass by the L1 cache, which a tile has no use for.
-        text = (
-            f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size}{', $2' * len(filled)};"
-        )
+        caching = "cg" if size == VECTOR_BYTES else "ca"
+        text = f"cp.async.{caching}.shared.global [$0], [$1], {size}{', $2' * len(filled)};"
         self._instruction(text, [], [self._shared_address(to, place), start, *filled])
 
     def commit_copies(self) -> None:
@@ -115,14 +109,9 @@ class GpuMatrixThread(GpuThread, MatrixThread):
 
     def _mask(self, pair: Scalar, keep: int, flip: int) -> Scalar:
         """Each half's `keep` bits, xored with `flip`. With two constants, ptxas would take two steps."""
-        return self._assembly(
-            "lop3.b32 $0, $1, $2, $3, 0x6A;",
-            "=r,r,r,r",
-            U32,
-            pair,
-            pair.match(keep * _TWICE),
-            pair.match(flip * _TWICE),
-        )
+        masks = pair.match(keep * _TWICE), pair.match(flip * _TWICE)
+        # 0x6A is the truth table of a & b ^ c.
+        return self._assembly("lop3.b32 $0, $1, $2, $3, 0x6A;", "=r,r,r,r", U32, pair, *masks)
 
     def _four_bytes(self, lanes: Lanes) -> Scalar:
         """If they were loaded together, LLVM sees that this is the word they came in."""

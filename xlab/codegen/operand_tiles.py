@@ -21,11 +21,10 @@ from xlab.codegen.matrix_thread import MatrixThread
 from xlab.codegen.thread import Buffer
 from xlab.hlo import ops
 from xlab.hlo.sizes import ceil_div
+from xlab.planning.hardware import LINE_BYTES, VECTOR_BYTES
 from xlab.planning.matmul import MatmulPlan, Operand, is_aligned_vector
-from xlab.planning.matmul_tiles import LINE_BYTES
 
 Number = TypeVar("Number", int, Scalar)
-_PIECE_BYTES = 16
 
 
 class OperandTiles:
@@ -46,7 +45,7 @@ class OperandTiles:
         self.type, self.along_terms, depth = plan.arithmetic.factor, operand.along_terms, plan.tiles.depth
         self.lines, self.length = (side, depth) if self.along_terms else (depth, side)
         self.width = min(self.length, LINE_BYTES // self.type.bytes)
-        self.slots = plan.tiles.slots(copied=operand.source is not None)
+        self.slots = plan.tiles.ring_size(copied=operand.source is not None)
         self.buffer = replace(memory, type=self.type, count=self.slots * side * depth)
 
         # Vector number thread + n × threads is this thread's nth. Its row or column never changes.
@@ -57,14 +56,11 @@ class OperandTiles:
         self._turns = [self._position(n) for n in range(0, vectors, threads)]
         wide = 1 if self.along_terms else vector
         reach = ceil_div(operand.free.high + 1, side) * side // wide
-        self._free = {
-            free: batch
-            & replace(
-                place(code, operand.free, (first + self._own[0] + free) // wide, wide, reach=reach),
-                valid=None,
-            )
-            for free in dict.fromkeys(free for free, _ in self._turns)
-        }
+        self._free: dict[int, Place] = {}
+        for free in dict.fromkeys(free for free, _ in self._turns):
+            at = place(code, operand.free, (first + self._own[0] + free) // wide, wide, reach=reach)
+            # A row or column past the edge repeats the last. Its sums are never stored.
+            self._free[free] = batch & replace(at, valid=None)
 
     def slot(self, step: Scalar) -> Scalar:
         """Where the tile of a block's `step`th step starts."""
@@ -76,7 +72,7 @@ class OperandTiles:
         The swizzle is linear under xor, so a thread works out its own part once, and most of `more` is an
         addend.
         """
-        pieces = (LINE_BYTES - _PIECE_BYTES) // self.type.bytes
+        pieces = (LINE_BYTES - VECTOR_BYTES) // self.type.bytes
         fixed = self._swizzled(*more)
         return (self._swizzled(*own) ^ fixed & pieces) + slot + (fixed & ~pieces)
 
@@ -88,10 +84,8 @@ class OperandTiles:
                 index = _first_lane(at.locate(source.index), vector)
                 inside = code.holds(index.constraints)
                 (offset,) = code.evaluate(code.address(source.id, index))
-                wanted, target = (
-                    both(at.valid, inside[0] if inside else None),
-                    self.offset(slot, self._own, turn),
-                )
+                wanted = both(at.valid, inside[0] if inside else None)
+                target = self.offset(slot, self._own, turn)
                 self.thread.copy_async(self.buffer, target, code.inputs[source.id], offset, vector, wanted)
 
     def start_loads(self, step: Scalar) -> list[tuple[tuple[int, int], Place]]:
@@ -104,11 +98,9 @@ class OperandTiles:
 
     def prefetch(self, step: Scalar) -> None:
         """Call a later tile into L2: of each input that has an element for every one of the tile's."""
+        axes = self.plan.term.variables | self.operand.free.variables
         for id, index in self._inputs():
-            if (
-                not index.constraints
-                and self.plan.term.variables | self.operand.free.variables <= index.variables
-            ):
+            if not index.constraints and axes <= index.variables:
                 for _, at in self._vectors(step):
                     address = self.code.address(id, _first_lane(at.locate(index), self.operand.vector))
                     self.thread.prefetch(self.code.inputs[id], self.code.evaluate(address)[0])
@@ -134,7 +126,7 @@ class OperandTiles:
     def _swizzled(self, free: Number, term: Number) -> Number:
         line, along = (free, term) if self.along_terms else (term, free)
         plain = along // self.width * (self.lines * self.width) + line * self.width + along % self.width
-        piece = _PIECE_BYTES // self.type.bytes
+        piece = VECTOR_BYTES // self.type.bytes
         return plain ^ plain // (8 * piece) % (self.width // piece) * piece
 
     def _vectors(self, step: Scalar) -> Iterator[tuple[tuple[int, int], Place]]:
@@ -156,6 +148,7 @@ class OperandTiles:
             yield (free, k), self._free[free] & terms[k]
 
     def _inputs(self) -> Iterator[tuple[int, IndexingMap]]:
+        """The parameters that a computed operand reads, each with its index."""
         body, value = self.code.body, self.operand.value
         indices = {value.id: {value.index: None}}
         for each in reversed(list(body.computation)):
@@ -163,18 +156,14 @@ class OperandTiles:
                 if isinstance(each.op, ops.Parameter):
                     yield each.id, index
                 for number in body.direct_operands(each):
-                    indices.setdefault(each.operands[number], {})[
-                        index.then(body.operand_map(each, number))
-                    ] = None
+                    reached = index.then(body.operand_map(each, number))
+                    indices.setdefault(each.operands[number], {})[reached] = None
 
     def _load(self, id: int, index: IndexingMap) -> None:
         """Where two lanes share each element, as packed 4-bit weights do, half a vector serves."""
         code, vector = self.code, self.operand.vector
-        lanes, pair, half = (
-            lane(vector).atom,
-            as_expr(Variable("pair", 0, max(vector // 2 - 1, 0))),
-            as_expr(Variable("half", 0, 1)),
-        )
+        lanes = lane(vector).atom
+        pair, half = as_expr(Variable("pair", 0, max(vector // 2 - 1, 0))), as_expr(Variable("half", 0, 1))
         if vector >= 4 and not index.constraints and isinstance(lanes, Variable):
             paired = index.substitute({lanes: pair * 2 + half})
             if half.atom not in paired.variables and is_aligned_vector(

@@ -13,21 +13,16 @@ from xlab.codegen.folding import load_all, store_all
 from xlab.codegen.launches import Place
 from xlab.codegen.thread import Buffer, Shuffle
 from xlab.hlo import ops
-from xlab.planning.reductions import Placed
-from xlab.planning.targets import WARP
+from xlab.planning.accesses import Placed
+from xlab.planning.hardware import WARP
 
 
 class Scan:
     """One scan that is a hero, along rows that `team` threads share. Narrow floats are summed in f32."""
 
     def __init__(self, code: Elements, hero: Placed, team: int) -> None:
-        self.code, self.thread, self.id, self.index, self.walk = (
-            code,
-            code.thread,
-            hero.id,
-            hero.index,
-            hero.walk,
-        )
+        self.code, self.thread = code, code.thread
+        self.id, self.index, self.walk = hero.id, hero.index, hero.walk
         self.instruction = scan = code.body.computation[hero.id]
         assert isinstance(scan.op, ops.Scan)
         self.step, self.carries = scan.op.to_apply, scan.op.num_carries
@@ -77,8 +72,10 @@ class Scan:
                 else:
                     total = self._shuffle(value, "index", thread.thread_id % WARP | self.width - 1)
                 running = self.combine(running, total)
-                running, fresh = _pick(fresh, total, running) if fresh else running, None
-                prefix = _pick(warp % warps > other, running, prefix) if warps > 1 else prefix
+                if fresh:
+                    running, fresh = _pick(fresh, total, running), None
+                if warps > 1:
+                    prefix = _pick(warp % warps > other, running, prefix)
             carry.set(running)
             prefixes.append(_pick(self.lane > 0, self.combine(prefix, self._shuffle(value, "up", 1)), prefix))
         if warps > 1:
@@ -110,7 +107,7 @@ class Scan:
         ]
 
     def _widen(self, value: Value) -> Value:
-        return [widen(self.thread, x) if self._widens and x[0].type.is_narrow_float else x for x in value]
+        return [widen(self.thread, x) for x in value] if self._widens else value
 
     def _shuffle(self, value: Value, kind: Shuffle, amount: Scalar | int) -> Value:
         return value if self.width == 1 else [[self.thread.shuffle(x, kind, amount)] for (x,) in value]

@@ -13,12 +13,9 @@ from llvmlite import ir
 
 from xlab.codegen.builder import UNSIGNED, Builder, Cell, Lanes, Scalar, register_type
 from xlab.errors import InternalError
-from xlab.hlo.sizes import round_up
 from xlab.hlo.types import F32, PRED, S8, S32, S64, U8, U32, U64, ElementType
+from xlab.planning.hardware import VECTOR_BYTES, aligned
 from xlab.record.plans import Launch
-
-#: Every buffer starts on such a boundary, and no single access is wider.
-ALIGNMENT = 16
 
 #: Read from the lane whose number is mine xor `amount`, mine less `amount`, or `amount` itself.
 Shuffle = Literal["butterfly", "up", "index"]
@@ -98,10 +95,14 @@ class Thread(Builder, ABC):
     def buffer(self, number: int, type: ElementType, count: int, byte_offset: int = 0) -> Buffer:
         return Buffer(self.arguments[number], self._advance(self._argument(number), byte_offset), type, count)
 
+    def scratch(self, type: ElementType, count: int, byte_offset: int = 0) -> Buffer:
+        """An array in the kernel's last argument, where one of its launches leaves values for the next."""
+        return self.buffer(len(self.arguments) - 1, type, count, byte_offset)
+
     def shared(self, name: str, type: ElementType, count: int) -> Buffer:
         """Take the next piece of the block's shared memory."""
         pointer = self._advance(self._shared_memory(), self._shared_used)
-        self._shared_used += round_up(count * type.bytes, ALIGNMENT)
+        self._shared_used += aligned(count * type.bytes)
         if self._shared_used > self.launch.shared_bytes:
             raise InternalError(f"the plan allows {self.launch.shared_bytes} bytes of shared memory, too few")
         return Buffer(f"shared memory ({name})", pointer, type, count)
@@ -111,7 +112,7 @@ class Thread(Builder, ABC):
         if count & (count - 1):  # There is no such vector, so it takes several.
             return [self.load(buffer, offset + lane)[0] for lane in range(count)]
         stored, address = _memory_type(buffer.type), self._address(buffer, offset, count)
-        align = min(count * buffer.type.bytes, ALIGNMENT)
+        align = min(count * buffer.type.bytes, VECTOR_BYTES)
         if count == 1:
             raw = [self.llvm.load(address, typ=stored, align=align)]
         elif buffer.type.bits < 8 or buffer.type is S8:  # LLVM handles these better as bits of one number.
@@ -132,7 +133,7 @@ class Thread(Builder, ABC):
             value = ir.Constant(ir.VectorType(value.type, len(raw)), ir.Undefined)
             for lane, each in enumerate(raw):
                 value = self.llvm.insert_element(value, each, self.constant(lane).ir)
-        align = min(len(lanes) * buffer.type.bytes, ALIGNMENT)
+        align = min(len(lanes) * buffer.type.bytes, VECTOR_BYTES)
         self.llvm.store(value, self._address(buffer, offset, len(lanes)), align=align)
 
     def atomic_update(self, buffer: Buffer, offset: Scalar, update: Callable[[Scalar], Scalar]) -> None:

@@ -19,7 +19,7 @@ class BatchPlan(Plan):
 
 
 def can_be_batched(plan: Plan) -> bool:
-    """These emitters know their own outputs, where the others take a kernel's only one."""
+    """These emitters write just the outputs that their plan names. The others write all of the kernel's."""
     return plan.emitter in ("loop", "row", "column", "transpose", "update") and len(plan.launches) == 1
 
 

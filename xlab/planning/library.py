@@ -11,11 +11,12 @@ from xlab.hlo.editor import Reason
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import BF16, F16, F32, F64
-from xlab.planning.accesses import Refused
 from xlab.planning.graph import Node, Region
+from xlab.planning.hardware import VECTOR_BYTES
 from xlab.planning.library_epilogue import fold_epilogue
 from xlab.planning.model import predict_library_us
 from xlab.planning.products import allows_tf32
+from xlab.planning.refusals import Refused
 from xlab.planning.targets import Target
 from xlab.planning.tuning import Tuning
 from xlab.record.decisions import Refusal
@@ -34,6 +35,8 @@ _UNALIGNED_SLOWDOWN = {2: 6, 4: 3.7, 8: 3.7}
 #: How many of the library's suggestions the autotuner times.
 ALGORITHMS = 6
 
+Triple = tuple[int, int, int]
+
 
 @dataclass(frozen=True, slots=True)
 class Gemm:
@@ -47,8 +50,8 @@ class Gemm:
     m: int
     n: int
     k: int
-    lhs_strides: tuple[int, int, int]
-    rhs_strides: tuple[int, int, int]
+    lhs_strides: Triple
+    rhs_strides: Triple
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,7 +85,10 @@ def plan_library(region: Region, hero: Node, tiling: DotTiling, tuning: Tuning) 
     assert gemm is not None
     operands = [_behind_reshapes(region, id) for id in hero.operands]
     if folded is None or not region.ids.isdisjoint(operands):
-        reason = Reason("'{name}' runs as a cuBLASLt call, which cannot do this as well", name=hero.name)
+        reason = Reason(
+            "'{name}' is a call to NVIDIA's cuBLASLt library, which cannot take on this work too",
+            name=hero.name,
+        )
         remedy = (
             "The library takes only a scale, a bias, a residual, and ReLU or GELU, all after the product."
         )
@@ -120,6 +126,7 @@ def plan_library(region: Region, hero: Node, tiling: DotTiling, tuning: Tuning) 
 
 def _flops_per_us(product: MatrixProduct, target: Target) -> float:
     type = product.lhs.element_type
+    # A multiply-add is two flops. Without tensor cores, the library is taken to reach 3/4 of that in f32.
     if type is F64:
         return 2 * target.operations_per_us / target.double_precision_slowdown
     if type is F32 and not (product.allow_tf32 and target.compute_capability >= 80):
@@ -127,8 +134,8 @@ def _flops_per_us(product: MatrixProduct, target: Target) -> float:
     pitches = (
         max(each.strides[1:]) * each.element_type.bytes for each in (product.lhs, product.rhs, product.result)
     )
-    slowdown = _UNALIGNED_SLOWDOWN.get(math.gcd(16, *pitches), 1)
-    return target.matrix_flops_per_us * 2 / type.bytes / slowdown
+    slowdown = _UNALIGNED_SLOWDOWN.get(math.gcd(VECTOR_BYTES, *pitches), 1)
+    return target.matrix_flops_per_us * 2 / type.bytes / slowdown  # The target's rate is for 2-byte types.
 
 
 def _behind_reshapes(region: Region, id: int) -> int:
@@ -142,9 +149,6 @@ def plan_memcpy(size: int, target: Target) -> Plan:
     return Plan(
         emitter="memcpy", space=(("bytes", size),), launches=(), work=Work(size, size), predicted_us=time
     )
-
-
-Triple = tuple[int, int, int]
 
 
 def _matrices(

@@ -53,23 +53,20 @@ def fold_epilogue(region: Region, hero: Node, tiling: DotTiling) -> Folded | Non
                 return None
             values[node.id] = value
 
-    linear, whole = values[result.id], values[result.id]
-    if len(unknowns) > 1 or (type is F64 and unknowns):
+    whole = values[result.id]
+    if not unknowns:
+        return _fold_linear(region, hero, tiling, whole, None)
+    if len(unknowns) > 1 or type is F64:
         return None
-    for id, (name, argument) in unknowns.items():
-        if name == "maximum" and whole == {(id,): 1}:
-            return _fold_linear(region, hero, tiling, argument, "relu")
-        linear = {term: 2 * k for term, k in whole.items() if id not in term}
-        assert isinstance(hero.op, ops.Dot)
-        may_approximate = type is not F32 or allows_tf32(hero.op)
-        if (
-            name == "tanh"
-            and may_approximate
-            and _is_gelu(whole, argument, linear, id, float(ml_dtypes.finfo(type.dtype).eps))
-        ):
-            return _fold_linear(region, hero, tiling, linear, "gelu")
-        return None
-    return _fold_linear(region, hero, tiling, linear, None)
+    ((id, (name, argument)),) = unknowns.items()
+    if name == "maximum":
+        return _fold_linear(region, hero, tiling, argument, "relu") if whole == {(id,): 1} else None
+    assert isinstance(hero.op, ops.Dot)
+    may_approximate = type is not F32 or allows_tf32(hero.op)
+    x = {term: 2 * k for term, k in whole.items() if id not in term}  # gelu(x) = x / 2 + x tanh(...) / 2
+    if may_approximate and _is_gelu(whole, argument, x, id, float(ml_dtypes.finfo(type.dtype).eps)):
+        return _fold_linear(region, hero, tiling, x, "gelu")
+    return None
 
 
 def _expand(
@@ -120,10 +117,8 @@ def _fold_linear(
     assert isinstance(hero.op, ops.Dot)
     type = hero.leaves[0].element_type
     first_column = region.graph[hero.operands[0]].leaves[0].rank - len(hero.op.lhs_contracting)
-    whole, one_row = (
-        plain_order(hero.sizes),
-        plain_order([1] * first_column + list(hero.sizes[first_column:])),
-    )
+    whole = plain_order(hero.sizes)
+    one_row = plain_order([1] * first_column + list(hero.sizes[first_column:]))
     bias = residual = None
     for (id,), k in sum.items():
         order = tiling.orders["OUTPUT"][id]

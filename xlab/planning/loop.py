@@ -3,34 +3,25 @@
 import math
 from dataclasses import dataclass
 
-from xlab.analysis.affine import Expr, delinearize, variable
-from xlab.analysis.indexing_map import IndexingMap, indexing_map
+from xlab.analysis.affine import Expr, variable
+from xlab.analysis.indexing_map import IndexingMap
 from xlab.hlo import ops
-from xlab.hlo.editor import Reason
 from xlab.hlo.sizes import ceil_div
-from xlab.planning.accesses import (
-    Refused,
-    Traversal,
-    count_work,
-    follow,
-    trips,
-    varies_within_vector,
-    vector_width,
-)
+from xlab.planning.accesses import follow, in_order, trips, varies_within_vector, vector_width
 from xlab.planning.graph import Node, Region
-from xlab.planning.model import predict_us
+from xlab.planning.hardware import WARP
+from xlab.planning.model import ENOUGH_THREADS, PLAIN_REGISTERS, predict_us
+from xlab.planning.refusals import Refused, different_sizes
 from xlab.planning.support import SELECTED_OPERANDS
-from xlab.planning.targets import WARP
 from xlab.planning.tuning import Tuning
-from xlab.record.decisions import Refusal
+from xlab.planning.work import Traversal, count_work
 from xlab.record.plans import Launch, Plan, Work
 
 THREADS = 128
+#: A thread takes the same place in at most this many pieces of a concatenate.
 MAX_PIECES = 8
 #: With more arithmetic than this for each element, more loads in flight only make more code.
 LIGHT_SLOTS = 64
-#: Fewer elements a thread pay off until there are this many threads for each multiprocessor.
-ENOUGH_THREADS = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +63,7 @@ def plan_loop(region: Region, tuning: Tuning) -> LoopPlan:
             work=work,
             predicted_us=predict_us(sweep.launch, work, region.target),
             vector=sweep.vector,
-            registers=32,
+            registers=PLAIN_REGISTERS,
             sweep=sweep,
             outputs=tuple(dict.fromkeys(node.id for node in region.outputs)),
         )
@@ -97,9 +88,11 @@ def plan_sweep(
     for node in region.members:  # All of a thread's lanes must take the same branch.
         if isinstance(node.op, ops.Concatenate) and len(node.operands) > SELECTED_OPERANDS:
             vector = math.gcd(vector, _common_run(node))
+    # Narrower vectors make more threads. A serial loop needs many to hide it; a plain load, only a few.
     loops = any(trips(each) > 1 for node in region.inputs for each in at[node.id])
     while vector > 1 and elements < vector * (enough if loops else enough // 16):
         vector //= 2
+    # A thread with few loads and little arithmetic takes several vectors, to have more loads in flight.
     streams = pieces * sum(2 * node.elements >= elements * pieces for node in region.inputs)
     is_light = streams <= 2 and not loops and sum(node.slots for node in region.members) <= LIGHT_SLOTS
     steps = 2 * min(widest // vector, 2) if is_light and elements >= 8 * widest * enough else 1
@@ -127,20 +120,3 @@ def _common_run(concatenate: Node) -> int:
     assert isinstance(concatenate.op, ops.Concatenate)
     operands = (concatenate.graph[id] for id in concatenate.operands)
     return math.gcd(*(math.prod(each.sizes[concatenate.op.dimension :]) for each in operands))
-
-
-def in_order(position: Expr, node: Node) -> IndexingMap:
-    """The map that reads `node` at a position in row-major order."""
-    return indexing_map((), delinearize(position, node.sizes))
-
-
-def different_sizes(first: Node, other: Node) -> Refusal:
-    reason = Reason(
-        "one kernel walks one space, but '{a}' has {m:,} elements and '{b}' has {n:,}",
-        a=first.name,
-        m=first.elements,
-        b=other.name,
-        n=other.elements,
-    )
-    remedy = "It would fuse if only one of the two had to be written to memory."
-    return Refusal("different_sizes", reason, other.id, first.elements, other.elements, remedy)

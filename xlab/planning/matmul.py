@@ -16,23 +16,27 @@ from xlab.analysis.dot_tiling import OPERAND_SCOPES, DotTiling, Scope, analyze
 from xlab.analysis.indexing_map import IndexingMap, indexing_map
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
-from xlab.planning.accesses import SECTOR_BYTES, Refused
+from xlab.planning.accesses import Placed
 from xlab.planning.graph import Node, Region
-from xlab.planning.matmul_tiles import Feed, Priced, Problem, Tiles, tilings
+from xlab.planning.hardware import SECTOR_BYTES, VECTOR_BYTES
+from xlab.planning.matmul_search import tilings
+from xlab.planning.matmul_tiles import Feed, Problem, Tiles
 from xlab.planning.products import Arithmetic, Axes, Contraction, arithmetic_of, digits, extent, product_of
-from xlab.planning.reductions import Placed
+from xlab.planning.refusals import Refused
 from xlab.planning.support import MOVEMENT
 from xlab.planning.tuning import Tuning
 from xlab.record.decisions import Refusal
 from xlab.record.plans import Plan, Work
 
-VECTOR_BYTES = 16
 #: `cp.async` moves no fewer bytes than this.
 LEAST_COPY_BYTES = 4
 #: Positions along each axis are counted in 32 bits.
 MAX_EXTENT = 2**30
 #: Enough for a value before and after its activation. To make any output again takes the whole product.
 MAX_OUTPUTS = 2
+#: Issue slots, as estimates: for each part of a vector's address, to convert and stage a computed element,
+#: to load one element alone and for each bound that it checks, and for the address of a vector of results.
+_ADDRESS_SLOTS, _STAGE_SLOTS, _LONE_LOAD_SLOTS, _BOUND_SLOTS, _RESULT_ADDRESS_SLOTS = 3, 1.5, 4, 2, 6
 
 Strides = Mapping[Variable, int]
 
@@ -83,12 +87,17 @@ def tile_region(region: Region, hero: Node) -> DotTiling:
     except Untileable as stop:
         raise Refused(Refusal(stop.rule, stop.reason, stop.blocker.id, remedy=stop.remedy)) from None
     if (count := len(region.outputs)) > MAX_OUTPUTS:
-        reason = Reason("the kernel of '{dot}' would write {n} arrays", dot=hero.name, n=count)
+        reason = Reason(
+            "the kernel of '{dot}' would write {n} arrays, and the limit is {limit}",
+            dot=hero.name,
+            n=count,
+            limit=MAX_OUTPUTS,
+        )
         raise Refused(Refusal("too_many_outputs", reason, hero.id, MAX_OUTPUTS, count))
     for node in region.outputs:
         if node.id not in tiling.epilogue:
             reason = Reason(
-                "'{name}' must be written, and the kernel of '{dot}' writes only what follows from that",
+                "'{name}' must go to memory, and the kernel of '{dot}' writes only what comes after it",
                 name=node.name,
                 dot=hero.name,
             )
@@ -109,11 +118,12 @@ def plan_matmul(region: Region, hero: Node, tiling: DotTiling, tuning: Tuning) -
     widest = max(region.outputs, key=lambda node: node.leaves[0].bytes)
     written = _strides(tiling, "OUTPUT", widest, product.result)
 
-    # Within each group of axes, the one along which memory runs goes last.
+    # The side along whose axes the result's memory runs gives the columns.
     down, across = (1, 0) if _least(written, product.free[0]) < _least(written, product.free[1]) else (0, 1)
     along_terms = [
         _least(x, product.summed) < _least(x, free) for x, free in zip(strides, product.free, strict=True)
     ]
+    # Within each group of axes, the one along which memory runs goes last.
     leader = max((0, 1), key=lambda side: (along_terms[side], extent(product.free[side])))
     summed = _by_stride(product.summed, strides[leader])
     free = {
@@ -136,9 +146,8 @@ def plan_matmul(region: Region, hero: Node, tiling: DotTiling, tuning: Tuning) -
         vector = math.gcd(VECTOR_BYTES // arithmetic.factor.bytes, run[-1].extent if run else 1)
         source = _source(region, value, axis, vector, arithmetic)
         operands.append(Operand(value, position, along_terms[side], vector, source))
-        feeds.append(
-            _feed(region, tiling, OPERAND_SCOPES[side], operands[-1], term, _least(strides[side], run[-1:]))
-        )
+        step = _least(strides[side], run[-1:])
+        feeds.append(_feed(region, tiling, OPERAND_SCOPES[side], operands[-1], term, step))
 
     result = product.result.substitute(values).results
     orders = tiling.orders["OUTPUT"]
@@ -152,10 +161,17 @@ def plan_matmul(region: Region, hero: Node, tiling: DotTiling, tuning: Tuning) -
     waste = 1 if step in (1, math.inf) else min(step, SECTOR_BYTES / narrowest)
     sizes = [each.high + 1 for each in (batch, row, column, term)]
     problem = Problem(
-        sizes[0], sizes[1], sizes[2], sizes[3], arithmetic, (feeds[0], feeds[1]),
-        hero.leaves[0].element_type.bytes, vector, _fixed_work(region, tiling, vector, waste),
-    )  # fmt: skip
-    best: Priced = tilings(problem, region.target, tuning)[0]
+        batch=sizes[0],
+        rows=sizes[1],
+        columns=sizes[2],
+        depth=sizes[3],
+        arithmetic=arithmetic,
+        feeds=(feeds[0], feeds[1]),
+        result_bytes=hero.leaves[0].element_type.bytes,
+        result_vector=vector,
+        work=_fixed_work(region, tiling, vector, waste),
+    )
+    best = tilings(problem, region.target, tuning)[0]
     return MatmulPlan(
         emitter="matmul",
         space=tuple(zip(("batch", "m", "n", "k"), sizes, strict=True)),
@@ -218,6 +234,7 @@ def _by_stride(axes: Axes, strides: Strides) -> Axes:
 
 
 def _source(region: Region, value: Placed, axis: Expr, vector: int, arithmetic: Arithmetic) -> Placed | None:
+    """The input behind an operand, if its tiles can be copied from there with no arithmetic."""
     node, index = region.graph[value.id], value.index
     while node.id in region.ids and isinstance(node.op, (*MOVEMENT, ops.Copy)):
         id, step = node.edges[0]
@@ -241,23 +258,15 @@ def _feed(region: Region, tiling: DotTiling, scope: Scope, operand: Operand, ter
     changing = [
         x for x in (*index.results, *(c.expr for c in index.constraints)) if term.variables & x.variables
     ]
-    addressing = (
-        3 + sum(3 if operand.along_terms else 3 * x.size for x in changing) + 3 * len(index.constraints)
-    )
+    parts = 1 + sum(1 if operand.along_terms else x.size for x in changing) + len(index.constraints)
+    addressing = _ADDRESS_SLOTS * parts / operand.vector
     if operand.source:
-        return Feed(True, operand.vector, size, operand.along_terms, fetched, addressing / operand.vector)
+        return Feed(True, operand.vector, size, operand.along_terms, fetched, addressing)
     aligned = step == 1 and is_aligned_vector(index, graph[operand.value.id].sizes, axis, operand.vector)
+    loading = addressing + (0 if aligned else _LONE_LOAD_SLOTS + _BOUND_SLOTS * len(index.constraints))
     loads = sum(graph[id].elements > 1 for id in tiling.parameters[scope])
-    slots = sum(node.slots for node in nodes if node.id in region.ids) + 1.5
-    vector, one_by_one = (operand.vector, 0) if aligned else (1, 4 + 2 * len(index.constraints))
-    return Feed(
-        False,
-        vector,
-        size,
-        operand.along_terms,
-        fetched,
-        slots + loads * (addressing / operand.vector + one_by_one),
-    )
+    slots = sum(node.slots for node in nodes if node.id in region.ids) + _STAGE_SLOTS + loads * loading
+    return Feed(False, operand.vector if aligned else 1, size, operand.along_terms, fetched, slots)
 
 
 def _fixed_work(region: Region, tiling: DotTiling, vector: int, waste: float) -> Work:
@@ -267,5 +276,5 @@ def _fixed_work(region: Region, tiling: DotTiling, vector: int, waste: float) ->
     )
     after = [graph[id] for id in tiling.orders["OUTPUT"] if id in region.ids and id != hero.id]
     accesses = len(region.outputs) + len(tiling.parameters["OUTPUT"])
-    slots = sum(node.slots for node in after) + 1 + accesses * (1 + 6 / vector)
+    slots = sum(node.slots for node in after) + 1 + accesses * (1 + _RESULT_ADDRESS_SLOTS / vector)
     return Work(read, int(region.bytes_written * waste), operations=slots * hero.elements)

@@ -12,12 +12,12 @@ from typing import Literal
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.module import Attributes, Instruction
-from xlab.planning.accesses import Refused
 from xlab.planning.graph import Node, Region
 from xlab.planning.library import as_gemm, plan_library
 from xlab.planning.loop import plan_loop
 from xlab.planning.matmul import arithmetic_for, plan_matmul, tile_region
 from xlab.planning.products import Contraction
+from xlab.planning.refusals import Refused
 from xlab.planning.tuning import NO_TUNING, Tuning
 from xlab.record.decisions import Refusal
 from xlab.record.plans import Plan
@@ -66,7 +66,7 @@ def product_candidates(
     hero = products[0]
     if len(products) > 1:
         reason = Reason(
-            "'{a}' and '{b}' are both matrix products, and a kernel's tiles follow just one",
+            "'{a}' and '{b}' are both matrix products, and xlab's kernels hold just one each",
             a=hero.name,
             b=products[1].name,
         )

@@ -15,9 +15,9 @@ from xlab.analysis.indexing import reduced_index
 from xlab.analysis.indexing_map import IndexingMap, indexing_map
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
-from xlab.planning.accesses import Accesses, Refused, follow
+from xlab.planning.accesses import Accesses, Placed, follow, in_order
 from xlab.planning.graph import Node, Region
-from xlab.planning.loop import different_sizes, in_order
+from xlab.planning.refusals import Refused, different_sizes
 from xlab.record.decisions import Refusal
 
 #: A reduce of at most this many elements may be a serial loop wherever its result is needed.
@@ -28,17 +28,11 @@ SCAN_COMBINES = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Placed:
-    """An output, or a hero's operands, at an index over the space, and the walk that computes it."""
-
-    id: int
-    index: IndexingMap
-    walk: int = 0
-
-
-@dataclass(frozen=True, slots=True)
 class Layout:
-    """The variables `row` and `column` index the space, and `result` the final outputs."""
+    """Where a kernel's heroes and outputs lie in its space. It has nothing to do with an array's layout.
+
+    The variables `row` and `column` index the space, and `result` the final outputs.
+    """
 
     rows: int
     columns: int
@@ -78,9 +72,8 @@ def lay_out(region: Region, reduces: list[Node], leader: Node) -> tuple[Layout, 
         assert node.fold is not None
         form = (node.fold.kept, node.fold.reduced)
         if along_rows and form == (rows, columns) and node.fold.minor_run == 1:
-            (scans if isinstance(node.op, ops.Scan) else row_heroes)[node.id] = _operand_index(
-                node, row, column
-            )
+            kind = scans if isinstance(node.op, ops.Scan) else row_heroes
+            kind[node.id] = _operand_index(node, row, column)
         elif form == (columns, rows) and node.fold.minor_run > 1:
             column_heroes[node.id] = _operand_index(node, column, row)
         elif not can_be_serial(node):
@@ -138,10 +131,6 @@ def value_bytes(region: Region, heroes: Collection[Placed]) -> list[int]:
     return [leaf.element_type.bytes for each in heroes for leaf in region.graph[each.id].leaves]
 
 
-def aligned(size: int) -> int:
-    return (size + 15) // 16 * 16
-
-
 def _operand_index(node: Node, kept: Expr, reduced: Expr) -> IndexingMap:
     assert isinstance(node.op, ops.Reduce | ops.Scan)
     axes = node.op.dimensions if isinstance(node.op, ops.Reduce) else [node.op.dimension]
@@ -171,8 +160,8 @@ def _order(
 def _different_reductions(leader: Node, other: Node) -> Refusal:
     assert leader.fold is not None and other.fold is not None
     reason = Reason(
-        "'{a}' folds {m:,} elements into each of {p:,} results and '{b}' {n:,} into each of {q:,}, so they "
-        "need different arrangements of threads",
+        "'{a}' reduces runs of {m:,} elements to an array of {p:,}, and '{b}' runs of {n:,} to one of {q:,}, "
+        "so they need different arrangements of threads",
         a=leader.name,
         m=leader.fold.reduced,
         p=leader.fold.kept,
@@ -180,12 +169,14 @@ def _different_reductions(leader: Node, other: Node) -> Refusal:
         n=other.fold.reduced,
         q=other.fold.kept,
     )
-    remedy = "Reductions share a kernel when they fold the rows or the columns of one space."
+    remedy = "Reductions can share a kernel if they run along the rows or the columns of arrays of one shape."
     return Refusal("different_reductions", reason, other.id, remedy=remedy)
 
 
 def _too_many(last: Node, count: int) -> Refusal:
-    reason = Reason("the kernel would hold {count} reductions", count=count)
+    reason = Reason(
+        "the kernel would hold {n} reductions, and the limit is {limit}", n=count, limit=MAX_HEROES
+    )
     return Refusal("too_many_reductions", reason, last.id, MAX_HEROES, count, "Compute fewer at once.")
 
 
@@ -203,6 +194,9 @@ def _not_finished(hero: Node, user: Node) -> Refusal:
 
 
 def _read_elsewhere(hero: Node) -> Refusal:
-    reason = Reason("a thread would need results of '{hero}' that other blocks compute", hero=hero.name)
+    reason = Reason(
+        "a thread would need results of '{hero}' that other blocks compute, and it cannot wait for them",
+        hero=hero.name,
+    )
     remedy = "It would fuse if each result were used only with the row or column that it came from."
     return Refusal("reduction_read_elsewhere", reason, hero.id, remedy=remedy)

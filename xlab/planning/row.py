@@ -11,19 +11,35 @@ from dataclasses import dataclass, replace
 
 from xlab.analysis.indexing_map import IndexingMap
 from xlab.hlo.editor import Reason
-from xlab.hlo.sizes import ceil_div
-from xlab.planning.accesses import Accesses, Refused, Traversal, count_work, power_of_two, vector_width
+from xlab.hlo.sizes import ceil_div, power_of_two
+from xlab.planning.accesses import Accesses, Placed, vector_width
 from xlab.planning.column import Finish, plan_finish
 from xlab.planning.graph import Node, Region
-from xlab.planning.model import add_work, predict_us, resident_blocks
-from xlab.planning.reductions import Layout, Placed, aligned, hero_slots, value_bytes
-from xlab.planning.targets import WARP
+from xlab.planning.hardware import MAX_BLOCK_THREADS, REGISTER_BYTES, WARP, aligned
+from xlab.planning.model import (
+    ENOUGH_THREADS,
+    LOADS_IN_FLIGHT,
+    PLAIN_REGISTERS,
+    add_work,
+    predict_us,
+    resident_blocks,
+)
+from xlab.planning.reductions import Layout, hero_slots, value_bytes
+from xlab.planning.refusals import Refused
 from xlab.planning.tuning import Tuning
+from xlab.planning.work import Traversal, count_work
 from xlab.record.decisions import Refusal
 from xlab.record.plans import Launch, Plan, Storage, Work
 
-MIN_BLOCK, MAX_BLOCK = 128, 1024
-LOADS_IN_FLIGHT = 4
+#: Small teams share a block, until it has this many threads.
+MIN_BLOCK = 128
+#: The teams that are tried for walks that are loops, besides the largest. A row that needs a larger team
+#: than the first to stay in registers may be faster in loops.
+LOOPING_TEAM, STAGING_TEAM = 256, 512
+#: Registers per thread, where the row waits in shared memory.
+STAGING_REGISTERS = 40
+#: Few long rows are cut into enough parts to make this many blocks for each multiprocessor.
+BLOCKS_PER_MULTIPROCESSOR = 8
 #: Registers per thread: what a kernel needs besides the row, a comfortable number, and the most.
 BASE_REGISTERS, EASY_REGISTERS, MAX_REGISTERS = 24, 96, 168
 #: The most vectors a thread takes in a walk that is written out.
@@ -65,7 +81,7 @@ def plan_row(region: Region, layout: Layout, at: Accesses, tuning: Tuning) -> Ro
     planner = _RowPlanner(region, layout, at, tuning)
     plans = [planner.in_registers()]
     may_loop = not (layout.column_heroes or layout.scans)
-    if may_loop and (tuning.storage or not plans[0] or plans[0].teams.threads > 256):
+    if may_loop and (tuning.storage or not plans[0] or plans[0].teams.threads > LOOPING_TEAM):
         plans += planner.in_loops()
     legal = [each for each in plans if each]
     if not legal:
@@ -87,24 +103,25 @@ class _RowPlanner:
         self.vectors = layout.columns // self.vector
 
     def in_registers(self) -> RowPlan | None:
+        """The plan with every walk written out, unless the row is too long for that."""
         layout, target = self.layout, self.target
         crossing = self._crossing(recompute=False)
-        words = sum(ceil_div(each, 4) for each in value_bytes(self.region, layout.column_heroes))
-        words += max(
-            sum(ceil_div(node.leaves[0].element_type.bytes, 4) for node, x in crossing if _spans(x, walk))
-            for walk in range(layout.walks)
-        )
+        # The registers that each element of the row takes: its accumulators, and what outlives a walk.
+        words = sum(ceil_div(each, REGISTER_BYTES) for each in value_bytes(self.region, layout.column_heroes))
+        sizes = [(ceil_div(node.leaves[0].element_type.bytes, REGISTER_BYTES), x) for node, x in crossing]
+        words += max(sum(n for n, x in sizes if _spans(x, walk)) for walk in range(layout.walks))
 
         def needed(threads: int) -> int:
             return BASE_REGISTERS + ceil_div(self.vectors, threads) * self.vector * max(words, 1)
 
+        # Start with few threads, which shuffle least. Add more to fill the card, or to spare registers.
         each = max(LOADS_IN_FLIGHT, MAX_STEPS // self.vector)
         threads = max(power_of_two(self.vectors / each), min(power_of_two(self.vectors), 4))
         most = MAX_REGISTERS if layout.column_heroes else EASY_REGISTERS
-        enough = target.multiprocessors * 512 / layout.rows
+        enough = target.multiprocessors * ENOUGH_THREADS / layout.rows
         while threads < self.vectors and (threads < enough or needed(threads) > most):
             threads *= 2
-        threads = min(threads, MAX_BLOCK)
+        threads = min(threads, MAX_BLOCK_THREADS)
         # Half the threads need fewer registers in all, since each has some besides its part of the row.
         crowded = threads * needed(threads) > target.registers_per_multiprocessor
         threads = self._team(threads // 2 if crowded else threads)
@@ -117,6 +134,7 @@ class _RowPlanner:
         return self._price(teams, self._work(teams), registers, kept)
 
     def in_loops(self) -> list[RowPlan | None]:
+        """The plans whose walks are loops: reading again, staging, and sharing a row between blocks."""
         layout, target = self.layout, self.target
         crossing = self._crossing(recompute=True)
         inputs = [(node, walks) for node, walks in crossing if node.id not in self.region.ids]
@@ -126,7 +144,7 @@ class _RowPlanner:
         def teams(threads: int, parts: int = 1) -> Teams:
             return Teams(self._team(min(threads, fitting)), 1, self.vector, self.ragged, unroll, parts)
 
-        work = self._work(teams(MAX_BLOCK))
+        work = self._work(teams(MAX_BLOCK_THREADS))
         extra = sum(
             node.slots * (walks.bit_count() - 1) for node, walks in crossing if node.id in self.region.ids
         )
@@ -139,11 +157,13 @@ class _RowPlanner:
         else:
             rereading = replace(work, bytes_read=work.bytes_read + again)
         reread: dict[int, Storage] = {node.id: "read again" for node, _ in inputs}
-        plans: list[RowPlan | None] = [self._price(teams(MAX_BLOCK), rereading, 32, reread)]
+        plans: list[RowPlan | None] = [
+            self._price(teams(MAX_BLOCK_THREADS), rereading, PLAIN_REGISTERS, reread)
+        ]
         if not inputs:
-            plans.append(self._price(teams(256), work, 32, {}))
+            plans.append(self._price(teams(LOOPING_TEAM), work, PLAIN_REGISTERS, {}))
 
-        first_walks = {node.id: (walks & -walks).bit_length() - 1 for node, walks in inputs}
+        first_walks = {node.id: _first(walks).bit_length() - 1 for node, walks in inputs}
         if staged := tuple(
             replace(x, walk=first_walks[x.id]) for x in self._streams() if x.id in first_walks
         ):
@@ -152,15 +172,19 @@ class _RowPlanner:
             staging = replace(
                 work, operations=work.operations + again + sum(x.leaves[0].bytes for x, _ in inputs)
             )
-            plan = self._price(teams(512), staging, 40, kept, staged)
+            plan = self._price(teams(STAGING_TEAM), staging, STAGING_REGISTERS, kept, staged)
             if plan.launches[0].resident == 1:
-                plan = self._price(teams(MAX_BLOCK), staging, 40, kept, staged)
+                plan = self._price(teams(MAX_BLOCK_THREADS), staging, STAGING_REGISTERS, kept, staged)
             plans.append(plan if plan.launches[0].shared_bytes <= target.shared_bytes_per_block else None)
 
         if layout.walks == 1:
-            most = self.vectors // (teams(256).threads * unroll)
-            parts = self.tuning.parts or min(8 * target.multiprocessors // layout.rows, most)
-            plans.append(self._price(teams(256, parts), work, 32, {}) if parts > 1 else None)
+            most = self.vectors // (teams(LOOPING_TEAM).threads * unroll)
+            parts = self.tuning.parts or min(
+                BLOCKS_PER_MULTIPROCESSOR * target.multiprocessors // layout.rows, most
+            )
+            plans.append(
+                self._price(teams(LOOPING_TEAM, parts), work, PLAIN_REGISTERS, {}) if parts > 1 else None
+            )
         return plans
 
     def _team(self, threads: int) -> int:
@@ -186,7 +210,7 @@ class _RowPlanner:
         }
         for node in reversed(self.region.members):
             walks = needed[node.id]
-            walks = own_walk.get(node.id) or (walks if recompute else walks & -walks)
+            walks = own_walk.get(node.id) or (walks if recompute else _first(walks))
             for operand in node.operands:
                 needed[operand] |= walks
         column = layout.column.atom
@@ -215,6 +239,17 @@ class _RowPlanner:
         traversal = Traversal(evaluations, lambda _: warp, self.vector)
         return count_work(self.region, self.at, traversal, hero_slots(self.region, layout))
 
+    def _shared_bytes(self, teams: Teams, staged: tuple[Placed, ...]) -> int:
+        """Room for the staged rows and, if a team is several warps, for each warp's totals."""
+        region, layout = self.region, self.layout
+        arrays = [layout.columns * region.graph[x.id].leaves[0].element_type.bytes for x in staged]
+        if teams.threads > WARP:
+            warps = teams.threads * teams.per_block // WARP
+            arrays += [warps * each for each in value_bytes(region, layout.row_heroes)]
+            totals = ceil_div(self.vectors, teams.threads) * warps  # A scan has one for each step too.
+            arrays += [totals * max(each, REGISTER_BYTES) for each in value_bytes(region, layout.scans)]
+        return sum(map(aligned, arrays))
+
     def _price(
         self,
         teams: Teams,
@@ -223,14 +258,9 @@ class _RowPlanner:
         kept: dict[int, Storage],
         staged: tuple[Placed, ...] = (),
     ) -> RowPlan:
-        layout, target, graph = self.layout, self.target, self.region.graph
+        layout, target = self.layout, self.target
         widths = value_bytes(self.region, layout.row_heroes)
-        threads = teams.threads * teams.per_block
-        shared = sum(aligned(threads // WARP * each) for each in widths) if teams.threads > WARP else 0
-        shared += sum(aligned(layout.columns * graph[x.id].leaves[0].element_type.bytes) for x in staged)
-        if teams.threads > WARP:
-            totals = ceil_div(self.vectors, teams.threads) * threads // WARP
-            shared += sum(aligned(totals * max(each, 4)) for each in value_bytes(self.region, layout.scans))
+        threads, shared = teams.threads * teams.per_block, self._shared_bytes(teams, staged)
         blocks = ceil_div(layout.rows, teams.per_block) * teams.parts
 
         steps = ceil_div(self.vectors, teams.threads * teams.parts * teams.unroll) if teams.unroll else 1
@@ -268,9 +298,15 @@ class _RowPlanner:
         )
 
 
+def _first(walks: int) -> int:
+    """The earliest of a bit set of walks, as a bit set."""
+    return walks & -walks
+
+
 def _spans(walks: int, walk: int) -> bool:
     """Whether a value that these walks need is alive at the end of `walk`."""
-    return walks & ((2 << walk) - 1) not in (0, walks)
+    so_far = walks & (2 << walk) - 1
+    return so_far not in (0, walks)
 
 
 def _too_wide(hero: Node, layout: Layout) -> Refusal:

@@ -7,18 +7,23 @@ from xlab.analysis.affine import Expr, variable
 from xlab.analysis.indexing import reduced_index
 from xlab.analysis.indexing_map import IndexingMap, indexing_map
 from xlab.hlo import ops
-from xlab.hlo.sizes import ceil_div
-from xlab.planning.accesses import Traversal, count_work, follow, power_of_two, vector_width
+from xlab.hlo.sizes import ceil_div, power_of_two
+from xlab.planning.accesses import follow, in_order, vector_width
 from xlab.planning.graph import Node, Region
-from xlab.planning.loop import in_order
-from xlab.planning.model import add_work, predict_us
-from xlab.planning.reductions import aligned
-from xlab.planning.targets import WARP
+from xlab.planning.hardware import MAX_BLOCK_THREADS, REGISTER_BYTES, WARP, aligned
+from xlab.planning.model import ENOUGH_THREADS, LOADS_IN_FLIGHT, add_work, predict_us
+from xlab.planning.targets import Target
 from xlab.planning.tuning import Tuning
+from xlab.planning.work import Traversal, count_work
 from xlab.record.plans import Launch, Plan
 
+#: The least threads in a block, and the team that the planner starts from.
 MIN_BLOCK = 128
-LOADS_IN_FLIGHT = 4
+REGISTERS = 40
+#: A thread that has a row to itself has this many of its elements in flight.
+LONE_ELEMENTS = 32
+#: A part of a row is at least this many trips of the team's loop.
+MIN_TRIPS = 4
 #: Cutting a row means reading it twice, which pays only if many more blocks can then work.
 MIN_PARTS = 16
 
@@ -54,34 +59,32 @@ def plan_scan(region: Region, scan: Node, tuning: Tuning) -> ScanPlan:
 
     contiguous = math.prod(sizes[op.dimension + 1 :]) == 1
     vector = math.gcd(vector_width(region, rows * columns), columns) if contiguous else 1
-    # Across the rows of memory, a thread to a row reads in order and needs no help, if there are enough.
-    team = 1 if not contiguous and rows >= target.multiprocessors * WARP else 128
-    vectors, enough = columns // vector, target.multiprocessors * 512
-    parts = tuning.parts or max(min(enough // (rows * team), vectors // (team * LOADS_IN_FLIGHT * 4)), 1)
-    parts = parts if parts >= MIN_PARTS or tuning.parts else 1
-    while 1 < team < 1024 and rows * parts * team < enough and parts == 1:
-        team *= 2
-    team = tuning.threads or min(team, power_of_two(vectors))
+    vectors = columns // vector
+    team, parts = _share_rows(rows, vectors, contiguous, target, tuning)
     threads = max(team, MIN_BLOCK)
-    unroll = min(tuning.steps or (LOADS_IN_FLIGHT if team > 1 else 32 // vector), ceil_div(vectors, team))
+    in_flight = LOADS_IN_FLIGHT if team > 1 else LONE_ELEMENTS // vector
+    unroll = min(tuning.steps or in_flight, ceil_div(vectors, team))
     span = ceil_div(vectors, parts * team * unroll) * team * unroll
     parts = ceil_div(vectors, span)
-    widths = [
-        max(each.leaves[0].element_type.bytes, 4) for each in carries
-    ]  # Narrow floats are summed in f32.
+    # Narrow floats are summed in f32.
+    widths = [max(each.leaves[0].element_type.bytes, REGISTER_BYTES) for each in carries]
     shared = sum(aligned(unroll * threads // WARP * each) for each in widths) if team > WARP else 0
     launch = Launch("scan", ceil_div(rows, threads // team) * parts, threads, shared)
 
     warp = ((column, min(team, WARP) * vector), (row, max(WARP // team, 1)))
     traversal = Traversal(lambda _: rows * columns, lambda _: warp, vector)
+    # Each element is combined twice, and each vector takes three slots a rung on the ladder of shuffles.
     folding = scan.slots * rows * columns * (2 + 3 * team.bit_length() / vector)
     work = count_work(region, at, traversal, {scan.id: folding})
     work = replace(work, serial_steps=work.serial_steps * span // (team * unroll) + parts // 32)
-    launches, predicted = [launch], predict_us(launch, work, target, 40)
+    launches, predicted = [launch], predict_us(launch, work, target, REGISTERS)
     if parts > 1:
         totalling = replace(work, bytes_written=0)
         launches.insert(0, replace(launch, name="totals"))
-        work, predicted = add_work(work, totalling), predicted + predict_us(launch, totalling, target, 40)
+        work, predicted = (
+            add_work(work, totalling),
+            predicted + predict_us(launch, totalling, target, REGISTERS),
+        )
     return ScanPlan(
         emitter="scan",
         space=(("rows", rows), ("columns", columns)),
@@ -90,7 +93,7 @@ def plan_scan(region: Region, scan: Node, tuning: Tuning) -> ScanPlan:
         predicted_us=predicted,
         scratch_bytes=sum(aligned(rows * parts * each) for each in widths) if parts > 1 else 0,
         vector=vector,
-        registers=40,
+        registers=REGISTERS,
         heroes=(scan.id,),
         row=row,
         column=column,
@@ -100,3 +103,15 @@ def plan_scan(region: Region, scan: Node, tuning: Tuning) -> ScanPlan:
         parts=parts,
         span=span,
     )
+
+
+def _share_rows(rows: int, vectors: int, contiguous: bool, target: Target, tuning: Tuning) -> tuple[int, int]:
+    """The threads in a team, and the parts that a row is cut into: enough of them to fill the card."""
+    # Across the rows of memory, a thread to a row reads in order and needs no help, if there are enough.
+    team = 1 if not contiguous and rows >= target.multiprocessors * WARP else MIN_BLOCK
+    enough = target.multiprocessors * ENOUGH_THREADS
+    useful = min(enough // (rows * team), vectors // (team * LOADS_IN_FLIGHT * MIN_TRIPS))
+    parts = tuning.parts or (useful if useful >= MIN_PARTS else 1)
+    while parts == 1 and 1 < team < MAX_BLOCK_THREADS and rows * team < enough:
+        team *= 2
+    return tuning.threads or min(team, power_of_two(vectors)), parts

@@ -10,12 +10,13 @@ from itertools import product
 from typing import Any, get_args
 
 from xlab.planning.column import ColumnPlan
+from xlab.planning.hardware import MAX_BLOCK_THREADS, WARP
 from xlab.planning.library import ALGORITHMS
 from xlab.planning.matmul import MatmulPlan
-from xlab.planning.matmul_tiles import shortlist
-from xlab.planning.row import MAX_BLOCK, RowPlan
+from xlab.planning.matmul_search import shortlist
+from xlab.planning.row import RowPlan
 from xlab.planning.scan import ScanPlan
-from xlab.planning.targets import WARP, Target
+from xlab.planning.targets import Target
 from xlab.planning.tuning import NO_TUNING, Tuning
 from xlab.record.plans import Plan, Storage
 
@@ -31,7 +32,7 @@ def _around(value: int, least: int, most: int) -> list[int]:
 
 def _row(plan: RowPlan, target: Target) -> Iterator[Tuning]:
     teams = plan.teams
-    yield from grid(threads=_around(teams.threads, max(min(teams.threads // 2, WARP), 1), MAX_BLOCK))
+    yield from grid(threads=_around(teams.threads, max(min(teams.threads // 2, WARP), 1), MAX_BLOCK_THREADS))
     if plan.layout.column_heroes:
         yield from grid(parts=[target.multiprocessors * each for each in (1, 2, 3, 4, 6, 8)])
     elif teams.parts > 1:
@@ -47,7 +48,7 @@ def _column(plan: ColumnPlan, target: Target) -> Iterator[Tuning]:
 
 
 def _scan(plan: ScanPlan, target: Target) -> list[Tuning]:
-    return grid(threads=_around(plan.team, min(plan.team, WARP), MAX_BLOCK), steps=(2, 4, 8))
+    return grid(threads=_around(plan.team, min(plan.team, WARP), MAX_BLOCK_THREADS), steps=(2, 4, 8))
 
 
 def _matmul(plan: MatmulPlan, target: Target) -> list[Tuning]:
@@ -86,6 +87,6 @@ def can_stand_in(tuned: Plan, untuned: Plan, target: Target) -> bool:
     if storage and tuned.kept and all(each != storage for _, each in tuned.kept):
         return False
     return tuned.in_place == untuned.in_place and all(
-        each.threads <= MAX_BLOCK and each.shared_bytes <= target.shared_bytes_per_block
+        each.threads <= MAX_BLOCK_THREADS and each.shared_bytes <= target.shared_bytes_per_block
         for each in tuned.launches
     )

@@ -10,17 +10,20 @@ from xlab.analysis.affine import Expr, variable
 from xlab.analysis.indexing import reduced_index
 from xlab.analysis.indexing_map import IndexingMap, indexing_map
 from xlab.hlo import ops
-from xlab.hlo.sizes import ceil_div
-from xlab.planning.accesses import Traversal, count_work, follow, power_of_two
+from xlab.hlo.sizes import ceil_div, power_of_two
+from xlab.planning.accesses import follow
 from xlab.planning.graph import Node, Region
-from xlab.planning.model import add_work, predict_us
-from xlab.planning.reductions import aligned
-from xlab.planning.targets import WARP
+from xlab.planning.hardware import WARP, aligned
+from xlab.planning.model import PLAIN_REGISTERS, add_work, predict_us
 from xlab.planning.tuning import Tuning
+from xlab.planning.work import Traversal, count_work
 from xlab.record.plans import Launch, Plan, Work
 
 TILE_BYTES = 32 << 10
-THREADS = 256
+#: The threads in a block that merges in global memory, and the most in one that sorts a tile.
+MERGE_THREADS, TILE_THREADS = 256, 512
+#: Issue slots that a stage spends on loading, choosing and storing one value, besides the comparison.
+_EXCHANGE_SLOTS = 6
 #: A network is not stable by itself, so each element carries its first position to break ties.
 POSITION_BYTES = 4
 
@@ -61,14 +64,13 @@ def plan_sort(region: Region, sort: Node, tuning: Tuning) -> SortPlan:
     launches, work, predicted = [], Work(), 0.0
     for number, masks in enumerate(stages):
         if masks[0] >= tile:
-            launch = Launch(f"merge{number}", ceil_div(rows * padded // 2, THREADS), THREADS)
+            launch = Launch(f"merge{number}", ceil_div(rows * padded // 2, MERGE_THREADS), MERGE_THREADS)
         else:
-            threads = min(max(tile // 2, WARP), 512)
+            threads = min(max(tile // 2, WARP), TILE_THREADS)
             launch = Launch(f"sort{number}", rows * ceil_div(columns, tile), threads, shared)
         own = Work(moved, moved) if number else first
-        own = replace(
-            own, operations=own.operations + len(masks) * rows * padded * (sort.slots + 6 * len(widths))
-        )
+        exchanging = len(masks) * rows * padded * (sort.slots + _EXCHANGE_SLOTS * len(widths))
+        own = replace(own, operations=own.operations + exchanging)
         launches.append(launch)
         work, predicted = add_work(work, own), predicted + predict_us(launch, own, region.target)
     return SortPlan(
@@ -77,7 +79,7 @@ def plan_sort(region: Region, sort: Node, tuning: Tuning) -> SortPlan:
         launches=tuple(launches),
         work=work,
         predicted_us=predicted,
-        registers=32,
+        registers=PLAIN_REGISTERS,
         heroes=(sort.id,),
         scratch_bytes=aligned(sort.elements * POSITION_BYTES) if len(stages) > 1 else 0,
         row=row,

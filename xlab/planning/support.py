@@ -16,7 +16,8 @@ MOVEMENT = (
 )  # fmt: skip
 #: Ops that fold many elements into each result.
 FOLDS = (ops.Reduce, ops.ReduceWindow, ops.Dot, ops.Convolution)
-#: Ops whose elements cannot be computed one at a time. Each has an emitter, and is its kernel's only output.
+#: Ops whose elements cannot be computed one at a time. Each has an emitter, and ends its kernel; only a scan
+#: along short rows can have users beside it, in a row kernel.
 TERMINAL = (ops.Scatter, ops.Sort, ops.Scan)
 
 #: A concatenate of more operands than this branches to one, instead of computing all and selecting.

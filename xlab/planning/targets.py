@@ -7,7 +7,6 @@ from pathlib import Path
 
 from xlab.errors import InvalidInputError, did_you_mean
 
-WARP = 32
 #: The compute capabilities that xlab writes PTX for.
 CAPABILITIES = (60, 61, 70, 72, 75, 80, 86, 87, 89, 90)
 
@@ -85,6 +84,8 @@ _H100 = replace(
 TARGETS = {
     each.name: each
     for each in (
+        # name, capability, multiprocessors, f32 lanes in each, GHz, threads in each, shared KiB, L2 MiB,
+        # memory GiB, TB/s, matrix TFLOP/s, f64 slowdown
         _target("t4", 75, 40, 64, 1.59, 1024, 64, 4, 16, 0.27, 55, 32),
         _target("a100", 80, 108, 64, 1.41, 2048, 163, 40, 40, 1.32, 265, 2),
         _target("l4", 89, 58, 128, 2.04, 1536, 99, 48, 24, 0.255, 103, 64),

@@ -11,20 +11,23 @@ from dataclasses import dataclass
 from xlab.analysis.affine import Expr, delinearize, linearize, variable
 from xlab.analysis.indexing_map import IndexingMap
 from xlab.hlo import ops
-from xlab.hlo.sizes import ceil_div
-from xlab.planning.accesses import Traversal, Warp, count_work, follow, power_of_two, vector_width
+from xlab.hlo.sizes import ceil_div, power_of_two
+from xlab.planning.accesses import Placed, follow, in_order, vector_width
 from xlab.planning.graph import Node, Region
-from xlab.planning.loop import in_order
+from xlab.planning.hardware import WARP, aligned
 from xlab.planning.model import predict_us
-from xlab.planning.reductions import Placed, aligned
-from xlab.planning.targets import WARP
 from xlab.planning.tuning import Tuning
+from xlab.planning.work import Traversal, Warp, count_work
 from xlab.record.plans import Launch, Plan
 
-THREADS = 256
-TILE_SIDE = 64
+THREADS, REGISTERS = 256, 40
+#: A tile is this long each way if a place in it takes at most so many bytes. Otherwise it is a warp long.
+TILE_SIDE, MAX_ELEMENT_BYTES = 64, 8
+#: A transpose with a shorter side than this gains nothing from a tile.
 MIN_SIDE = 4
 MAX_HEROES = 4
+#: Issue slots to put one element into the tile and take it out again.
+_TILE_SLOTS = 4.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +98,7 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
         assert step is not None
         return in_order(swap.position(batch, read_i, read_j), node).then(step)
 
+    # An output that needs no transposed value is written by the reading half, in the operand's order.
     downstream = {node.id for node in region.members if swap_of(node) == swap}
     for node in region.members:
         if not downstream.isdisjoint(node.operands):
@@ -116,9 +120,9 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
         return None
 
     widths = [region.graph[id].leaves[0].element_type.bytes for id in heroes]
-    side = (
-        TILE_SIDE if sum(widths) <= 8 and elements >= region.target.multiprocessors * TILE_SIDE**2 else WARP
-    )
+    fills_the_card = elements >= region.target.multiprocessors * TILE_SIDE**2
+    side = TILE_SIDE if fills_the_card and sum(widths) <= MAX_ELEMENT_BYTES else WARP
+    # Where the array is narrow one way, the tile is longer the other, and keeps its area.
     tile_i = min(power_of_two(across), side * side // min(power_of_two(along), side))
     tile_j = min(power_of_two(along), side * side // tile_i)
     threads = max(min(tuning.threads or THREADS, tile_i * tile_j // 4), WARP)
@@ -126,23 +130,22 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
     reading = Half(read_i, read_j, math.gcd(widest, across, tile_i), early)
     writing = Half(i, j, math.gcd(widest, along, tile_j), late)
     blocks = math.prod(swap.batch) * ceil_div(across, tile_i) * ceil_div(along, tile_j)
-    launch = Launch(
-        "transpose", blocks, threads, sum(aligned(tile_j * (tile_i + 1) * each) for each in widths)
-    )
+    shared = sum(aligned(tile_j * (tile_i + 1) * each) for each in widths)
+    launch = Launch("transpose", blocks, threads, shared)
 
     def warp(each: IndexingMap) -> Warp:
         return ((read_i, tile_i),) if each.variables.isdisjoint((i.atom, j.atom)) else ((j, tile_j),)
 
     traversal = Traversal(lambda each: elements if each.variables else blocks * threads, warp, widest)
-    work = count_work(region, at, traversal, dict.fromkeys(heroes, 4.0 * elements))
+    work = count_work(region, at, traversal, dict.fromkeys(heroes, _TILE_SLOTS * elements))
     return TransposePlan(
         emitter="transpose",
         space=(("batch", math.prod(swap.batch)), ("i", across), ("j", along)),
         launches=(launch,),
         work=work,
-        predicted_us=predict_us(launch, work, region.target, 40),
+        predicted_us=predict_us(launch, work, region.target, REGISTERS),
         vector=writing.vector,
-        registers=40,
+        registers=REGISTERS,
         heroes=tuple(heroes),
         batch=batch,
         tile=(tile_i, tile_j),

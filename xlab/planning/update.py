@@ -4,11 +4,14 @@ from dataclasses import dataclass, replace
 
 from xlab.hlo import ops
 from xlab.planning.graph import Node, Region
+from xlab.planning.hardware import WARP
 from xlab.planning.loop import Sweep, plan_sweep
-from xlab.planning.model import add_work, predict_us
-from xlab.planning.targets import WARP
+from xlab.planning.model import PLAIN_REGISTERS, add_work, predict_us
 from xlab.planning.tuning import Tuning
 from xlab.record.plans import Launch, Plan
+
+#: Issue slots to find where one element goes, and to put it there.
+_PLACING_SLOTS = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,12 +42,13 @@ def plan_update(region: Region, node: Node, tuning: Tuning) -> UpdatePlan:
     name = "scatter" if is_scatter else "update"
 
     sweep, work = plan_sweep(region, updates, name, replace(tuning, steps=1))
+    # Only the updated elements are written. A scatter first reads them, to combine each with its update.
     moved = sum(each.leaves[0].bytes for each in updates)
     work = replace(
         work,
         bytes_read=work.bytes_read + sum(graph[id].leaves[0].bytes for id in indices) + moved * is_scatter,
         bytes_written=moved,
-        operations=work.operations + sweep.elements * (node.slots + 4),
+        operations=work.operations + sweep.elements * (node.slots + _PLACING_SLOTS),
         serial_steps=work.serial_steps + 1,
     )
     # The index operands are computed once for every element of the update.
@@ -70,7 +74,7 @@ def plan_update(region: Region, node: Node, tuning: Tuning) -> UpdatePlan:
         work=work,
         predicted_us=predicted,
         vector=sweep.vector,
-        registers=32,
+        registers=PLAIN_REGISTERS,
         heroes=(node.id,),
         in_place=() if fill else tuple((n, inputs.index(node.operands[n])) for n in range(count)),
         fill=fill,

@@ -173,8 +173,7 @@ class _Checking:
             wanted = flatten(evaluate_instruction(computations, instruction, operands))
             if found := difference(got, wanted, self._tolerance):
                 explanation = f"In the {kernel.emitter} kernel {instruction.describe()}, {found}."
-                if (isinstance(thunk, GemmThunk) and thunk.product.allow_tf32) or ".tf32" in (
-                    kernel.ptx or ""
-                ):
+                in_library = isinstance(thunk, GemmThunk) and thunk.product.allow_tf32
+                if in_library or ".tf32" in (kernel.ptx or ""):
                     explanation += ' On a GPU this product may use TF32; precision="highest" forbids that.'
                 self.first = Departure(explanation, kernel=kernel)

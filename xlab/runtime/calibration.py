@@ -18,7 +18,7 @@ from xlab.planning.targets import Target, write_target
 from xlab.record.executable import Matrices, MatrixProduct
 from xlab.runtime import cublas
 from xlab.runtime.card import Card, Stream, attached_card
-from xlab.runtime.profiler import made_up
+from xlab.runtime.made_up import made_up_on_card
 from xlab.runtime.stopwatch import Stopwatch
 
 _THREADS = 256
@@ -125,7 +125,7 @@ class _Bench:
 
     def memory_rate(self) -> float:
         """Bytes read plus bytes written by a copy."""
-        (source,) = made_up(self._card, [Shape(F32, (self._size // 4,))])
+        (source,) = made_up_on_card(self._card, [Shape(F32, (self._size // 4,))])
         unit = self._size // 4 // (16 * _THREADS)
         step = self._slope(lambda n, stream: self._launch("copy", n * unit, stream, first=source.data.ptr))
         return 2 * unit * 16 * _THREADS / step
@@ -161,7 +161,7 @@ class _Bench:
         """The library's flops for a large product of 16-bit matrices."""
         card, side = self._card, 4096
         element_type = BF16 if card.compute_capability >= 80 else F16
-        lhs, rhs = (each.data for each in made_up(card, [Shape(element_type, (side, side))] * 2))
+        lhs, rhs = (each.data for each in made_up_on_card(card, [Shape(element_type, (side, side))] * 2))
         square = Matrices(element_type, (1, side, side), (side * side, side, 1))
         multiply = cublas.prepare(card, MatrixProduct(square, square, square, allow_tf32=False))
 

@@ -42,7 +42,7 @@ def why_no_gpu() -> str | None:
     try:
         import cupy
     except ImportError as error:  # CuPy wraps the cause in a page of advice.
-        return f"CuPy cannot be imported ({str(error.__cause__ or error).strip()}). To mend it, {install}"
+        return f"CuPy cannot be imported ({error.__cause__ or error}). To mend it, {install}"
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except (AttributeError, ImportError, RuntimeError) as error:  # A half-removed CuPy is an empty package.
@@ -55,8 +55,8 @@ def attached_card(purpose: str) -> Card:
     """CuPy's current device. `purpose` completes the sentence "... needs a GPU"."""
     if problem := why_no_gpu():
         raise DeviceError(
-            f"{purpose} needs a GPU, and xlab finds none: {problem}. Compiling, exploring, predicted times and "
-            'run(on="simulator") all work without one.'
+            f"{purpose} needs a GPU, and xlab finds none: {problem}. Compiling, exploring, predicted times "
+            'and run(on="simulator") all work without one.'
         )
     import cupy
 

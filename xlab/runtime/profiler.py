@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -16,17 +16,14 @@ from xlab.record.buffers import Slice
 from xlab.record.executable import KernelThunk, LaunchThunk
 from xlab.record.kernels import Kernel
 from xlab.record.profile import KernelTime, Profile
-from xlab.runtime.arrays import wrap
-from xlab.runtime.card import Card
 from xlab.runtime.executor import Stretch, execute, fixed_launches
 from xlab.runtime.gpu import GpuProgram, Run
+from xlab.runtime.made_up import made_up_on_card
 from xlab.runtime.progress import progress
 from xlab.runtime.stopwatch import SAMPLES, Stopwatch
 
 #: On made-up inputs a loop may never end, so a run on them is given up after this many decisions.
 MAX_DECISIONS_ON_MADE_UP_INPUTS = 20_000
-#: Made-up arrays repeat after this many elements. It is a prime, so that rows do not repeat with them.
-_PERIOD = 262_139
 
 
 def profile(program: GpuProgram, arrays: Sequence[Any] | None, target: str) -> Profile:
@@ -139,30 +136,6 @@ class _Timing:
 
 
 def _made_up_inputs(program: GpuProgram) -> list[Any]:
-    return made_up(program.card, (leaf for each in program.executable.parameters for leaf in each.leaves))
-
-
-def made_up(card: Card, shapes: Iterable[Shape]) -> list[Any]:
-    """One period is drawn on the host, and the card doubles it until the array is full."""
-    stream, arrays = card.stream(), []
-    random = np.random.default_rng(0)
-    for shape in shapes:
-        memory, period = card.cuda.alloc(shape.bytes), draw(random, shape)
-        card.upload(memory.ptr, period, stream)
-        filled = period.nbytes
-        while filled < shape.bytes:
-            card.copy(memory.ptr + filled, memory.ptr, min(filled, shape.bytes - filled), stream)
-            filled *= 2
-        arrays.append(wrap(memory, shape))
-    return arrays
-
-
-def draw(random: np.random.Generator, shape: Shape) -> np.ndarray:
-    """Floats are positive, so that roots and logarithms are defined. Integers spread out like indices."""
-    element_type, count = shape.element_type, min(shape.elements, _PERIOD)
-    if element_type.is_float:
-        return (random.random(count, np.float32) * 0.9 + 0.1).astype(element_type.dtype)
-    if element_type.is_integer:
-        low, high = (0, min(2 ** (element_type.bits - 1), 1 << 15)) if shape.rank else (1, 8)
-        return random.integers(low, high, count).astype(element_type.dtype)
-    return random.integers(0, 2, count).astype(element_type.dtype)
+    return made_up_on_card(
+        program.card, (leaf for each in program.executable.parameters for leaf in each.leaves)
+    )

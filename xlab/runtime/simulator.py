@@ -5,15 +5,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xlab.codegen.host import Fault, State, scheduler
+from xlab.codegen.host import Fault, State
+from xlab.codegen.host_scheduler import scheduler
 from xlab.codegen.kernel import HostCode, KernelCode
-from xlab.codegen.thread import ALIGNMENT
 from xlab.errors import InternalError
+from xlab.planning.hardware import VECTOR_BYTES
 from xlab.record.kernels import Kernel
 from xlab.record.plans import Launch
 
 #: Issue slots to run before returning to Python, which can then be interrupted.
 BATCH_OPERATIONS = 1 << 24
+#: What starting a thread costs, in the same unit.
+_THREAD_OPERATIONS = 16
 
 
 def simulate(kernel: Kernel, buffers: Sequence[np.ndarray]) -> None:
@@ -26,9 +29,10 @@ def simulate(kernel: Kernel, buffers: Sequence[np.ndarray]) -> None:
         state = State.from_buffer(_aligned(ctypes.sizeof(State)).data)
         shared = _aligned(launch.shared_bytes)
         state.arguments, state.shared = ctypes.addressof(arguments), shared.ctypes.data
+        work = kernel.plan.work
         per_block = (
-            kernel.plan.work.operations + kernel.plan.work.matrix_flops
-        ) / launch.blocks + 16 * launch.threads
+            work.operations + work.matrix_flops
+        ) / launch.blocks + _THREAD_OPERATIONS * launch.threads
         batch = max(int(BATCH_OPERATIONS / per_block), 1)
         for first in range(0, launch.blocks, batch):
             last = min(first + batch, launch.blocks)
@@ -48,8 +52,8 @@ def _check_sizes(kernel: Kernel, buffers: Sequence[np.ndarray]) -> None:
 
 
 def _aligned(size: int) -> np.ndarray:
-    block = np.zeros(size + 2 * ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % ALIGNMENT :]
+    block = np.zeros(size + 2 * VECTOR_BYTES, np.uint8)
+    return block[-block.ctypes.data % VECTOR_BYTES :]
 
 
 def _describe(kernel: Kernel, launch: Launch, code: HostCode, state: State) -> str:

@@ -1,5 +1,6 @@
 """From the final module and its buffer assignment to kernels and thunks.
 
+A *thunk* is one thing that a run does, on known slices of memory: a launch, a copy, a loop or a branch.
 XLA's counterpart is ThunkEmitter.
 """
 
@@ -128,15 +129,9 @@ class _Emitter:
                 GemmThunk(number, product, (*operands, *results), tuple(map(ids.index, plan.arguments)))
             ]
         else:
-            options = self._context.options
-            code = KernelCode(
-                self._module,
-                instruction,
-                plan,
-                self._context.target,
-                options.strict_math,
-                options.enable_fast_min_max,
-            )
+            target, options = self._context.target, self._context.options
+            math = options.strict_math, options.enable_fast_min_max
+            code = KernelCode(self._module, instruction, plan, target, *math)
             scratch = [self._buffers.workspaces[instruction.id]] if plan.scratch_bytes else []
             thunks = [KernelThunk(number, (*operands, *results, *scratch))]
         self.kernels.append(Kernel(self._module, computation.name, instruction, plan, code))

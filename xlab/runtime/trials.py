@@ -28,7 +28,8 @@ from xlab.record.plans import Plan
 from xlab.runtime.bisection import default_tolerance
 from xlab.runtime.card import Card, attached_card, why_no_gpu
 from xlab.runtime.executor import execute
-from xlab.runtime.profiler import made_up, time_whole
+from xlab.runtime.made_up import made_up_on_card
+from xlab.runtime.profiler import time_whole
 from xlab.runtime.progress import progress
 from xlab.runtime.runner import Runner
 from xlab.runtime.stopwatch import Stopwatch
@@ -101,7 +102,7 @@ def _measure(candidates: Sequence[Module], context: Context) -> tuple[str, list[
 class _Bench:
     def __init__(self, card: Card, kernel: Module, untuned: Runner, target: Target) -> None:
         self._card, self._kernel, self._target = card, kernel, target
-        self._inputs = made_up(card, (each.array for each in kernel.entry.parameters))
+        self._inputs = made_up_on_card(card, (each.array for each in kernel.entry.parameters))
         self._stopwatch = Stopwatch(card)
         self._wanted = self._run(untuned)[1]  # This also brings the card's clocks up.
 

@@ -10,7 +10,7 @@ from typing import IO, Any
 from xlab.errors import Error, InternalError, InvalidInputError, UnsupportedError
 from xlab.hlo.module import Module
 from xlab.options import Options
-from xlab.planning.planner import estimate
+from xlab.planning.estimate import estimate
 from xlab.planning.targets import DEFAULT_TARGET, TARGETS, Target
 from xlab.record.executable import Executable
 from xlab.record.kernels import Kernel

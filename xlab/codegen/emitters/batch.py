@@ -1,4 +1,10 @@
-"""The batch emitter: a block's number picks one of several kernels, whose own emitter writes that branch."""
+"""The batch emitter: a block's number picks one of several kernels, whose own emitter writes that branch.
+
+    if block < 4:           the first kernel, as its block number `block`
+    if 4 <= block < 10:     the second, as its block number `block - 4`
+
+All threads of a block take the same branch, so a branch may hold barriers.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,11 @@
-"""The column emitter: a thread adds up every so-manyth row of its columns, then the block folds its threads.
+"""The column emitter: a thread folds some of the rows of its columns, then the block folds its threads.
+
+    x, y = the thread's place in a block that is `width` by `height`
+    for row in y, y + height, ...:
+        total = combine(total, operand[row, x])
+    while more than one row of threads is left:
+        the upper half puts its totals in shared memory; barrier; the lower half combines them with its own
+    if y == 0: write the outputs that use the total
 
 If several blocks share the columns, each leaves its result in scratch, and a finishing launch of the same
 shape folds those and computes the epilogue.
@@ -11,8 +18,8 @@ from xlab.codegen.builder import Scalar, both, counter_type
 from xlab.codegen.elemental import Accumulator, Elements, Value
 from xlab.codegen.folding import Fold, load_all, partial_results, store_all
 from xlab.codegen.launches import Open, Place, place
+from xlab.planning.accesses import Placed
 from xlab.planning.column import ColumnPlan, Columns, Finish
-from xlab.planning.reductions import Placed
 
 
 def emit_column(open: Open, plan: ColumnPlan) -> None:
@@ -26,21 +33,15 @@ def emit_column(open: Open, plan: ColumnPlan) -> None:
 
         columns, part, leads, totals = _fold_columns(code, shape, folds, layout.row, layout.column, read)
         with code.when(both(leads, columns.valid)):
+            column = columns.values[layout.column]
             if plan.finish:
-                start = code.bind("part", part, shape.parts) * shape.columns + columns.values[layout.column]
-                for buffers, total in zip(
-                    partial_results(code, folds, shape.parts * shape.columns), totals, strict=True
-                ):
+                start = code.bind("part", part, shape.parts) * shape.columns + column
+                partials = partial_results(code, folds, shape.parts * shape.columns)
+                for buffers, total in zip(partials, totals, strict=True):
                     for buffer, lanes in zip(buffers, total, strict=True):
                         code.store(buffer, start, lanes)
             else:
-                _epilogue(
-                    code,
-                    folds,
-                    totals,
-                    layout.final_outputs,
-                    Place({layout.result: columns.values[layout.column]}),
-                )
+                _epilogue(code, folds, totals, layout.final_outputs, Place({layout.result: column}))
     if plan.finish:
         emit_finish(open, plan.finish, layout.column_heroes, layout.final_outputs, layout.result)
 
@@ -82,10 +83,11 @@ def _fold_columns(
     accumulators = [Accumulator(fold.initial, shape.vector) for fold in folds]
 
     def accumulate(rows: list[Scalar]) -> None:
-        for values in [read(place(code, row, each) & columns) for each in rows]:
+        for values in [read(place(code, row, each) & columns) for each in rows]:  # All loads first.
             for fold, accumulator, value in zip(folds, accumulators, values, strict=True):
                 accumulator.set(fold.combine(accumulator.get(), value))
 
+    # First whole trips of `unroll` rows, then the rows that every thread has, then one that only some have.
     stride = shape.height * shape.parts
     first = (part * shape.height + y).resize(wide)
     whole = shape.rows // (stride * shape.unroll) * (stride * shape.unroll)

@@ -1,9 +1,16 @@
 """The matmul emitter: a block walks the sum by tiles, fetching later ones while it multiplies this one.
 
+    start to fetch the operands' first tiles
+    for each step along the sum:
+        wait for this step's tiles; barrier
+        start to fetch a later step's
+        sums += the tile of rows × the tile of columns
+    put the sums in shared memory; barrier
+    for my vectors of the tile: compute the outputs from them, and store those
+
 An operand that lies in memory as it is needed is copied straight to shared memory, several steps ahead. Any
 other is computed by the elemental emitter, one step ahead: its loads start before the multiplication, and its
-arithmetic follows it. At the end the sums pass through shared memory, so that the epilogue sees whole
-vectors.
+arithmetic follows it. The sums pass through shared memory so that the epilogue sees whole vectors.
 
 If several blocks share a sum, each leaves its part in scratch, and a finishing launch adds those in a fixed
 order.
@@ -23,7 +30,7 @@ from xlab.codegen.multipliers import Multiplier, multiplier_for
 from xlab.codegen.operand_tiles import OperandTiles
 from xlab.codegen.thread import Buffer
 from xlab.hlo.sizes import ceil_div
-from xlab.hlo.types import S32, U8
+from xlab.hlo.types import S32, U8, ElementType
 from xlab.planning.matmul import MatmulPlan
 from xlab.planning.matmul_tiles import FINISH_LOADS, RESULT_PADDING
 
@@ -39,15 +46,10 @@ def emit_matmul(open: Open, plan: MatmulPlan) -> None:
         thread = code.thread
         assert isinstance(thread, MatrixThread)
         down, across = ceil_div(problem.rows, tiles.rows), ceil_div(problem.columns, tiles.columns)
-        tile, rest, band = (
-            thread.block_id % (down * across),
-            thread.block_id // (down * across),
-            math.gcd(down, BAND),
-        )
-        corner = (
-            (tile // (band * across) * band + tile % band) * tiles.rows,
-            tile // band % across * tiles.columns,
-        )
+        tile, rest = thread.block_id % (down * across), thread.block_id // (down * across)
+        band = math.gcd(down, BAND)
+        first_row = (tile // (band * across) * band + tile % band) * tiles.rows
+        corner = first_row, tile // band % across * tiles.columns
         part, batch = rest % tiles.parts, place(code, plan.batch, rest // tiles.parts)
 
         memory = free = thread.shared("tiles", U8, thread.launch.shared_bytes)
@@ -109,9 +111,7 @@ def _sum_tiles(
 def _stage_sums(code: Elements, plan: MatmulPlan, multiplier: Multiplier, memory: Buffer) -> Buffer:
     """Put the sums where the operands' tiles were: in the product's type, unless they are only a part."""
     thread, tiles, pitch = code.thread, plan.tiles, plan.tiles.columns + RESULT_PADDING
-    type = (
-        plan.arithmetic.total if tiles.parts > 1 else code.body.computation[plan.heroes[0]].array.element_type
-    )
+    type = plan.arithmetic.total if tiles.parts > 1 else _product_type(code, plan)
     staged = replace(memory, type=type, count=tiles.rows * pitch)
     sums, origin = convert(thread, multiplier.sums, type), multiplier.origin[0] * pitch + multiplier.origin[1]
     for n, (row, column) in list(enumerate(multiplier.positions))[::2]:
@@ -157,14 +157,12 @@ def _write_tile(
             return
         for at, sums in results:
             with code.when(at.valid):
-                code.store(
-                    _partials(code, plan),
-                    _partial_address(plan, code.bind("part", part, tiles.parts), at),
-                    sums,
-                )
+                address = _partial_address(plan, code.bind("part", part, tiles.parts), at)
+                code.store(_partials(code, plan), address, sums)
 
 
 def _finish(code: Elements, plan: MatmulPlan) -> None:
+    """A thread adds up the parts of one vector of sums."""
     thread, problem, parts = code.thread, plan.problem, plan.tiles.parts
     across, partials = problem.columns // plan.vector, _partials(code, plan)
     count = problem.batch * problem.rows * across
@@ -187,8 +185,7 @@ def _finish(code: Elements, plan: MatmulPlan) -> None:
                 first = code.bind("round", round, rounds) * FINISH_LOADS
                 add([first + n for n in range(FINISH_LOADS)])
         add([as_expr(n) for n in range(rounds * FINISH_LOADS, parts)])
-        type = code.body.computation[plan.heroes[0]].array.element_type
-        _epilogue(code, plan, [(at, convert(thread, total.get()[0], type))])
+        _epilogue(code, plan, [(at, convert(thread, total.get()[0], _product_type(code, plan)))])
 
 
 def _epilogue(code: Elements, plan: MatmulPlan, results: Sequence[tuple[Place, Lanes]]) -> None:
@@ -207,15 +204,17 @@ def _epilogue(code: Elements, plan: MatmulPlan, results: Sequence[tuple[Place, L
             code.store(buffer, address, lanes)
 
 
+def _product_type(code: Elements, plan: MatmulPlan) -> ElementType:
+    return code.body.computation[plan.heroes[0]].array.element_type
+
+
 def _partials(code: Elements, plan: MatmulPlan) -> Buffer:
     total = plan.arithmetic.total
-    return code.thread.buffer(len(code.thread.arguments) - 1, total, plan.scratch_bytes // total.bytes)
+    return code.thread.scratch(total, plan.scratch_bytes // total.bytes)
 
 
 def _partial_address(plan: MatmulPlan, part: Expr, at: Place) -> Expr:
     """Scratch is [part, batch, row, column]."""
     problem, (row, column) = plan.problem, (each.free for each in plan.operands)
-    position = ((plan.batch * problem.rows + row) * problem.columns + column).substitute(
-        {x.atom: value for x, value in at.values.items() if x.terms}  # type: ignore[misc]
-    )
+    position = at.resolve((plan.batch * problem.rows + row) * problem.columns + column)
     return part * (problem.batch * problem.rows * problem.columns) + position

@@ -53,6 +53,7 @@ class _RowKernel:
         self.part = (self.thread.block_id % teams.parts).resize(self.wide)
         # A thread takes vectors `first`, `first + stride`, and so on.
         self.first, self.stride = self.part * teams.threads + self.member, teams.threads * teams.parts
+        # The whole vectors in a row. A ragged one has more or fewer, by where it starts.
         self.most = layout.columns // teams.vector
         self.least = (layout.columns - (teams.vector - 1) * teams.ragged) // teams.vector
         self.row_folds = [Fold(code, each) for each in layout.row_heroes]
@@ -69,6 +70,7 @@ class _RowKernel:
         if not self.column_folds:
             self._row((thread.block_id // teams.parts).resize(self.wide), groups, [])
             return
+        # The block stays for many rows, and a thread keeps a running sum for each of its columns.
         steps = range(ceil_div(self.most, self.stride))
         sums = [[Accumulator(fold.initial, teams.vector) for fold in self.column_folds] for _ in steps]
         with code.loop(thread.block_id.resize(self.wide), groups, thread.launch.blocks) as group:
@@ -85,6 +87,7 @@ class _RowKernel:
                     store_all(code, buffers, start + number * teams.vector, sum.get())
 
     def _row(self, group: Scalar, groups: int, sums: list[list[Accumulator]]) -> None:
+        """This team's row in one `group` of a block's worth. `sums` are the column folds', step by step."""
         code, layout, teams = self.code, self.layout, self.teams
         row = place(code, layout.row, group * teams.per_block + self.team, reach=groups * teams.per_block)
         steps = _Steps(self, row)
@@ -102,9 +105,8 @@ class _RowKernel:
                     for fold, sum in zip(self.column_folds, sums[number] if sums else (), strict=True):
                         if fold.walk == walk:
                             sum.set(fold.combine(sum.get(), fold.operands(at), row.valid))
-                code.write(
-                    [(x.id, each.at.locate(x.index), each.at.valid) for each in batch for x in outputs]
-                )
+                places = [step.at for step in batch]
+                code.write([(x.id, at.locate(x.index), at.valid) for at in places for x in outputs])
             totals = across_teams(folds, [each.get() for each in accumulators], teams.threads)
             for fold, value in zip(folds, totals, strict=True):
                 code.inject(fold.id, value)

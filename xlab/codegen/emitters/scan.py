@@ -1,5 +1,11 @@
 """The scan emitter: a team of threads walks a row of any length, carrying what it has folded so far.
 
+    carry = the initial value
+    for each step along the row:
+        prefix = carry, combined with the vectors of all earlier threads of the team
+        scan my own vector, starting from `prefix`, and store it
+        carry = carry, combined with the whole team's vectors
+
 If a row is cut into parts, a first launch leaves each part's total in scratch, and in the second each team
 starts by folding the totals of the parts before its own. A scan of short rows can also be part of a row
 kernel, where its results are used without going to memory.
@@ -10,7 +16,7 @@ from xlab.codegen.elemental import Accumulator, Elements
 from xlab.codegen.folding import load_all, scratch_arrays, store_all
 from xlab.codegen.launches import Open, place
 from xlab.codegen.scanning import Scan
-from xlab.planning.reductions import Placed
+from xlab.planning.accesses import Placed
 from xlab.planning.scan import ScanPlan
 
 
@@ -42,16 +48,15 @@ def _walk(code: Elements, plan: ScanPlan, only_totals: bool) -> None:
         values = [scan.operands(at) for at in places]
         if only_totals:
             scan.prefixes(values, carry, fresh=done.equals(0))
-        for x, at, results in zip(
-            numbers, places, () if only_totals else scan.results(values, carry), strict=False
-        ):
-            stores = list(zip(code.buffers_of(scan.id), results, strict=True))
-            with code.when(at.valid):
-                for buffer, lanes in stores[: -scan.carries]:
-                    code.store(buffer, code.address(scan.id, at.locate(plan.index)), lanes)
-            with code.when(both(x.equals(vectors - 1), row.valid)):
-                for buffer, lanes in stores[-scan.carries :]:
-                    code.store(buffer, row.values[plan.row], lanes)
+        else:
+            for x, at, results in zip(numbers, places, scan.results(values, carry), strict=True):
+                stores = list(zip(code.buffers_of(scan.id), results, strict=True))
+                with code.when(at.valid):
+                    for buffer, lanes in stores[: -scan.carries]:
+                        code.store(buffer, code.address(scan.id, at.locate(plan.index)), lanes)
+                with code.when(both(x.equals(vectors - 1), row.valid)):  # The row's last carry is a result.
+                    for buffer, lanes in stores[-scan.carries :]:
+                        code.store(buffer, row.values[plan.row], lanes)
     if only_totals:
         with thread.when(both((me % plan.team).equals(0), row.valid)):
             store_all(code, totals, first_total + part, carry.get())

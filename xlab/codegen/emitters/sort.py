@@ -1,6 +1,13 @@
-"""The sort emitter: a bitonic network whose early and late stages run on a tile in shared memory.
+"""The sort emitter: a bitonic network, whose stages run on a tile in shared memory wherever they fit in one.
 
-Between launches the elements wait in the outputs, and their first positions in scratch.
+    load a tile of the row, each element with its first position; barrier
+    for each stage's mask:
+        for my pairs (p, p ^ mask): swap the two if they are out of order
+        barrier
+    store the tile
+
+A stage whose pairs lie further apart than a tile is a launch of its own, with a thread for each pair. Between
+launches the elements wait in the outputs, and their first positions in scratch.
 """
 
 from collections.abc import Callable
@@ -11,9 +18,8 @@ from xlab.codegen.folding import load_all, store_all
 from xlab.codegen.launches import Open, Place, place
 from xlab.codegen.thread import Buffer
 from xlab.hlo import ops
-from xlab.hlo.sizes import ceil_div
+from xlab.hlo.sizes import ceil_div, power_of_two
 from xlab.hlo.types import U32
-from xlab.planning.accesses import power_of_two
 from xlab.planning.sort import SortPlan
 
 
@@ -35,9 +41,7 @@ class _SortKernel:
         self.wide = counter_type(2 * self.rows * self.columns)
         self.memory = [buffer for _, buffer in code.outputs]
         if plan.scratch_bytes:
-            self.memory.append(
-                self.thread.buffer(len(self.thread.arguments) - 1, U32, self.rows * self.columns)
-            )
+            self.memory.append(self.thread.scratch(U32, self.rows * self.columns))
 
     def sort_tile(self, masks: tuple[int, ...], is_first: bool) -> None:
         code, thread, side = self.code, self.thread, self.plan.tile
@@ -66,10 +70,8 @@ class _SortKernel:
             store_all(code, self.memory, self._offset(row, start + n.resize(self.wide)), value)
 
     def merge_in_memory(self, mask: int) -> None:
-        thread, pairs = self.thread, power_of_two(self.columns) // 2
-        number = thread.block_id.resize(self.wide) * thread.launch.threads + thread.thread_id.resize(
-            self.wide
-        )
+        thread, wide, pairs = self.thread, self.wide, power_of_two(self.columns) // 2
+        number = thread.block_id.resize(wide) * thread.launch.threads + thread.thread_id.resize(wide)
         with self.code.when(number < self.rows * pairs):
             row = place(self.code, self.plan.row, number // pairs)
             self._order(
@@ -95,6 +97,7 @@ class _SortKernel:
             here, there = offset(low), offset(low ^ mask)
             first, second = load_all(code, arrays, here), load_all(code, arrays, there)
             ahead, behind = self._precedes(first, second), self._precedes(second, first)
+            # Where the comparator cannot tell them apart, their first positions decide.
             with code.when(ahead.equals(behind).choose(second[-1][0] < first[-1][0], behind)):
                 store_all(code, arrays, here, second)
                 store_all(code, arrays, there, first)

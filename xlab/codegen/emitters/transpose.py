@@ -1,9 +1,17 @@
 """The transpose emitter: fill a tile of shared memory in the operand's order, and empty it in the result's.
 
-Each row of the tile has one element of padding, so that a column's elements lie in different banks.
+    for my (j, i) of the tile, with neighbouring threads along i:
+        tile[j][i] = operand[j, i]
+    barrier
+    for my (i, j) of the tile, with neighbouring threads along j:
+        output[i, j] = what follows from tile[j][i]
+
+So a warp both reads and writes runs of memory, and only shared memory is crossed the wrong way. Each row of
+the tile has one element of padding, so that a column's elements lie in different banks.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from xlab.analysis.affine import Expr
 from xlab.codegen.builder import Scalar, counter_type, spread
@@ -12,8 +20,13 @@ from xlab.codegen.launches import Open, Place, place
 from xlab.hlo.sizes import ceil_div
 from xlab.planning.transpose import TransposePlan
 
-#: An axis of the space, the number of this block's tile along it, and that tile's side.
-_Side = tuple[Expr, Scalar, int]
+
+class _Side(NamedTuple):
+    """An axis of the space, the number of this block's tile along it, and that tile's length."""
+
+    axis: Expr
+    tile: Scalar
+    length: int
 
 
 def emit_transpose(open: Open, plan: TransposePlan) -> None:
@@ -26,9 +39,8 @@ def emit_transpose(open: Open, plan: TransposePlan) -> None:
         heroes = [code.body.computation[each.id] for each in plan.operands]
         tiles = [thread.shared("the tile", hero.array.element_type, side_j * (side_i + 1)) for hero in heroes]
 
-        for i, j, at in _cover(
-            code, (reading.i, tile_i, side_i), (reading.j, tile_j, side_j), reading.vector
-        ):
+        fast, slow = _Side(reading.i, tile_i, side_i), _Side(reading.j, tile_j, side_j)
+        for i, j, at in _cover(code, fast, slow, reading.vector):
             at &= batch
             for hero, operand, tile in zip(heroes, plan.operands, tiles, strict=True):
                 lanes = spread(code.lanes(hero.operands[0], at.locate(operand.index)), reading.vector)
@@ -36,9 +48,9 @@ def emit_transpose(open: Open, plan: TransposePlan) -> None:
                     thread.store(tile, j * (side_i + 1) + i + n, [value])
             code.write([(each.id, at.locate(each.index), at.valid) for each in reading.outputs])
         thread.barrier()
-        for j, i, at in _cover(
-            code, (writing.j, tile_j, side_j), (writing.i, tile_i, side_i), writing.vector
-        ):
+
+        fast, slow = _Side(writing.j, tile_j, side_j), _Side(writing.i, tile_i, side_i)
+        for j, i, at in _cover(code, fast, slow, writing.vector):
             at &= batch
             with code.scope():
                 for hero, tile in zip(heroes, tiles, strict=True):
@@ -49,8 +61,8 @@ def emit_transpose(open: Open, plan: TransposePlan) -> None:
 
 def _cover(code: Elements, fast: _Side, slow: _Side, vector: int) -> Iterator[tuple[Scalar, Scalar, Place]]:
     """A thread's vectors of the tile: where each starts along the two sides, and its place in the space."""
-    thread, across = code.thread, fast[2] // vector
-    vectors, threads = across * slow[2], thread.launch.threads
+    thread, across = code.thread, fast.length // vector
+    vectors, threads = across * slow.length, thread.launch.threads
 
     def along(side: _Side, offset: Scalar, width: int) -> Place:
         axis, tile, length = side

@@ -1,4 +1,11 @@
-"""The emitters for dynamic-update-slice and scatter: threads cover the update, and write into the array."""
+"""The emitters for dynamic-update-slice and scatter: threads cover the update, and write into the array.
+
+    for my element i of the update:
+        dynamic-update-slice:    array[clamp(start) + i] = update[i]
+        scatter:                 if i's window lies inside: combine update[i] into its element, atomically
+
+The rest of the array is never touched. If it cannot be updated in place, a first launch fills the output.
+"""
 
 from collections.abc import Iterator
 from functools import partial, reduce
@@ -86,6 +93,5 @@ def _combine(code: Elements, root: Instruction, offset: Scalar, updates: Value) 
 
 
 def _is_sum(combiner: Computation) -> bool:
-    return combiner.root.opcode == "add" and set(combiner.root.operands) == {
-        x.id for x in combiner.parameters
-    }
+    parameters = {each.id for each in combiner.parameters}
+    return combiner.root.opcode == "add" and set(combiner.root.operands) == parameters

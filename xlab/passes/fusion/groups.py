@@ -17,8 +17,9 @@ from functools import cached_property
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.planning.graph import Graph, Node, Region
-from xlab.planning.planner import ends_its_kernel, plan, plan_alone
+from xlab.planning.planner import plan, plan_alone
 from xlab.planning.product_choice import is_tiled
+from xlab.planning.refusals import ends_its_kernel
 from xlab.record import decisions
 from xlab.record.decisions import Refusal
 from xlab.record.plans import Plan, Work
@@ -70,12 +71,12 @@ class Grouping:
         self._readers_in_order: defaultdict[int, list[Group]] = defaultdict(list)
         self._reorderings = 0
         self._plans: dict[Hashable, Plan] = {}
-        self.uses = users = graph.computation.users()
+        self.uses = graph.computation.users()
         ordered = {id for each in graph.computation for id in each.control_predecessors}
         for node in graph.values():
             if node.id not in self.owner:
                 pinned = node.id in ordered or bool(node.instruction.control_predecessors)
-                self._add(self._first_group(node, users, pinned), (node.position,))
+                self._add(self._first_group(node, pinned), (node.position,))
 
     def __contains__(self, group: Group) -> bool:
         return group in self.groups
@@ -131,7 +132,10 @@ class Grouping:
                     found[user] = None
                     pending.append(user)
             if len(found) > MAX_BETWEEN:
-                reason = Reason("over {limit} other kernels would have to be reordered", limit=MAX_BETWEEN)
+                reason = Reason(
+                    "they lie so far apart that over {limit} other kernels would have to be reordered",
+                    limit=MAX_BETWEEN,
+                )
                 return Refusal("too_far_apart", reason, first.outputs[0], MAX_BETWEEN, len(found))
         ordered, leading = sorted(found, key=lambda group: group.position), {second}
         for group in reversed(ordered):
@@ -176,8 +180,9 @@ class Grouping:
     def _place_among_readers(self, id: int, reader: Group) -> int:
         return bisect.bisect_left(self._readers_in_order[id], reader.arrival, key=lambda each: each.arrival)
 
-    def _first_group(self, node: Node, users: dict[int, list[int]], pinned: bool) -> Group:
-        graph, root = self.graph, self.graph.computation.root_id
+    def _first_group(self, node: Node, pinned: bool) -> Group:
+        """The group that an instruction starts in. It is `pinned` if it has a control dependency."""
+        graph, users, root = self.graph, self.uses, self.graph.computation.root_id
         barrier = self._barrier(node, pinned)
         if barrier is None:
             # An op with several results starts out with the instructions that pick them, if it can.
@@ -202,9 +207,12 @@ class Grouping:
             return Refusal("already_fused", reason, node.id, remedy="Compile the module from before fusion.")
         if isinstance(node.op, ops.While | ops.Conditional | ops.Call):
             reason = Reason(
-                "'{name}' is control flow, whose computations launch kernels of their own", name=name
+                "'{name}' is a loop, a branch or a call, and what is inside it launches kernels of its own",
+                name=name,
             )
-            return Refusal("control_flow", reason, node.id, remedy="Move the work inside it, or unroll it.")
+            return Refusal(
+                "control_flow", reason, node.id, remedy="Move the work inside it, or unroll the loop."
+            )
         if isinstance(node.op, ops.OptimizationBarrier):
             reason = Reason("'{name}' is an optimization barrier, which nothing may cross", name=name)
             return Refusal("barrier", reason, node.id, remedy="Remove the barrier.")

@@ -35,6 +35,7 @@ SMALL_US = 7
 MAX_DELAY = 8
 #: Outside loops, fewer kernels than this are left apart: the saving is slight, and they read better that way.
 MIN_KERNELS = 4
+#: The most arrays that one batch reads and writes.
 MAX_BUFFERS = 400
 
 _Batch = list[tuple[Instruction, Plan]]
@@ -78,23 +79,25 @@ def _small_kernels(module: Module, computation: Computation, target: Target) -> 
         if isinstance(plan, Plan) and can_be_batched(plan) and plan.predicted_us <= SMALL_US:
             # An array that others read may be updated in place only after they have.
             arrays = [each.operands[operand] for _, operand in plan.in_place]
-            small |= {each.id: plan} if all(len(users[id]) == 1 for id in arrays) else {}
+            if all(len(users[id]) == 1 for id in arrays):
+                small[each.id] = plan
     return small
 
 
 def _batches(computation: Computation, small: dict[int, Plan], is_looped: bool) -> Iterator[_Batch]:
-    def step(each: Instruction) -> bool:
+    def takes_a_level(each: Instruction) -> bool:
         return not isinstance(each.op, ops.GetTupleElement | ops.Bitcast)
 
+    # Forwards: each instruction's earliest level, and the small kernels of each block size on each level.
     level: dict[int, int] = {}
     company: defaultdict[int, Counter[int]] = defaultdict(Counter)
     for each in computation:
-        level[each.id] = max(
-            (level[id] for id in each.operands + each.control_predecessors), default=0
-        ) + step(each)
+        after = max((level[id] for id in each.operands + each.control_predecessors), default=0)
+        level[each.id] = after + takes_a_level(each)
         if each.id in small:
             company[small[each.id].launches[0].threads][level[each.id]] += 1
 
+    # Backwards: each small kernel moves to the busiest level that its users, already placed, allow.
     latest = dict.fromkeys(level, max(level.values()))
     alike: defaultdict[tuple[int, int], _Batch] = defaultdict(list)
     for each in reversed(list(computation)):
@@ -109,7 +112,7 @@ def _batches(computation: Computation, small: dict[int, Plan], is_looped: bool) 
             company[threads][level[each.id]] += 1
             alike[level[each.id], threads].insert(0, (each, plan))
         for id in each.operands + each.control_predecessors:
-            latest[id] = min(latest[id], level[each.id] - 1 if step(each) else latest[each.id])
+            latest[id] = min(latest[id], level[each.id] - 1 if takes_a_level(each) else latest[each.id])
     for kernels in alike.values():
         size = max(MAX_BUFFERS // max(len(x.operands) + len(x.shape.leaves) for x, _ in kernels), 1)
         yield from (kernels[start : start + size] for start in range(0, len(kernels), size))

@@ -74,6 +74,8 @@ def _not_faster(move: Move, edge: int) -> Refusal:
     plan = move.after[-1][0].plan
     assert plan is not None
     sentence = "fused they are predicted to take {fused:,.1f} µs, against {unfused:,.1f} µs apart"
+    if f"{move.fused_us:.1f}" == f"{move.unfused_us:.1f}":
+        sentence = "they are predicted to take {fused:,.1f} µs whether fused or not"
     if (times := plan.work.recomputation) > NOTABLE_RECOMPUTATION:
         sentence += "; the {emitter} kernel would do {times:.1f} times the arithmetic"
     reason = Reason(sentence, fused=move.fused_us, unfused=move.unfused_us, emitter=plan.emitter, times=times)

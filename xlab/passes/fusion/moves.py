@@ -11,6 +11,7 @@ from xlab.planning.graph import Node
 from xlab.record import decisions
 from xlab.record.decisions import Refusal
 
+#: The most instructions in a kernel, and the most arrays that it reads and writes.
 MAX_MEMBERS = 1000
 MAX_BUFFERS = 96
 #: How many groups on the way from one group to another may be swept up when those two are joined.
@@ -76,8 +77,11 @@ class Moves:
         if not through or isinstance(move := self._unite([first, second]), Refusal):
             return move
         blocker = self.graph[next((x for x in through if x.barrier), through[0]).outputs[0]]
-        reason = Reason("'{name}' must run after the one and before the other", name=blocker.name)
-        return Refusal("cycle", reason, blocker.id, remedy=f"It would fuse if '{blocker.name}' could too.")
+        reason = Reason(
+            "'{name}' needs the first and is needed by the second, so it must run between them",
+            name=blocker.name,
+        )
+        return Refusal("cycle", reason, blocker.id, remedy=f"It would fuse if '{blocker.name}' did too.")
 
     def merge_hopefully(self, first: Group, second: Group) -> Move | Refusal:
         """What `merge` gives if nothing lies between the two. That is costly to check, so the queue waits."""
@@ -123,7 +127,11 @@ class Moves:
     def _too_large(self, members: Collection[int], root: int) -> Refusal | None:
         if len(members) <= MAX_MEMBERS:
             return None
-        reason = Reason("the kernel would have {n} instructions, and take long to compile", n=len(members))
+        reason = Reason(
+            "the kernel would have {n:,} instructions, and past {limit:,} it would take long to compile",
+            n=len(members),
+            limit=MAX_MEMBERS,
+        )
         return Refusal("too_many_instructions", reason, root, MAX_MEMBERS, len(members))
 
     def _objection(self, new: Group, parts: Sequence[Group]) -> Refusal | None:
@@ -135,7 +143,11 @@ class Moves:
                 return Refusal("split_on_request", reason, producer, remedy="Take the split back.")
         buffers = len(new.inputs) + len(new.outputs)
         if buffers > max(MAX_BUFFERS, *(len(each.inputs) + len(each.outputs) for each in parts)):
-            reason = Reason("the kernel would read and write {n} arrays", n=buffers)
+            reason = Reason(
+                "the kernel would read and write {n} arrays, and the limit is {limit}",
+                n=buffers,
+                limit=MAX_BUFFERS,
+            )
             return Refusal("too_many_buffers", reason, new.outputs[0], MAX_BUFFERS, buffers)
         for update in (graph[id] for id in new.inputs):
             if _reads_both(new, update) and not any(_reads_both(each, update) for each in parts):
@@ -144,7 +156,8 @@ class Moves:
                     "then no longer be done in place",
                     name=update.name,
                 )
-                return Refusal("in_place_update", reason, update.id)
+                remedy = "Use only the updated array, or finish with the old one before the update."
+                return Refusal("in_place_update", reason, update.id, remedy=remedy)
         return None
 
 

@@ -44,6 +44,7 @@ SHARED_PART = 1 / 8
 #: How much slower a user may be predicted to run with a reshape or a constant in it.
 FREE_TOLERANCE = 0.1
 LEAST_SAVING_US = 1e-3
+#: How many of the moves that were passed over the record keeps with each one that was made.
 QUEUE_SHOWN = 5
 
 
@@ -96,9 +97,8 @@ class _Search:
         self._propose(self.grouping.in_order())
         self._drain()
         products = release_products(self.grouping, strict_math)
-        self._propose(
-            products + [x for move in through_reshapes(self.moves, products) for x in self._apply(move)]
-        )
+        widened = [x for move in through_reshapes(self.moves, products) for x in self._apply(move)]
+        self._propose(products + widened)
         while True:
             self._drain()
             # Only near pairs are proposed, so the last look at every edge can still find a saving.
@@ -109,15 +109,16 @@ class _Search:
                     self._propose(self._apply(move))
 
     def force(self, producer: int, consumer: int) -> None:
+        """Put the producer into every group that computes the consumer, whatever that costs."""
         grouping = self.grouping
         while user := next(
             (x for x in grouping.groups if consumer in x.members and producer not in x.members), None
         ):
             holders = (x for x in (*grouping.producers(user), *grouping.groups) if producer in x.members)
-            outcome = self.moves.best_for_edge(holder := grouping.owner.get(producer) or next(holders), user)
-            if isinstance(outcome, Move) and not any(
-                {producer, consumer} <= x.members for x, _ in outcome.after
-            ):
+            holder = grouping.owner.get(producer) or next(holders)
+            outcome = self.moves.best_for_edge(holder, user)
+            ends = {producer, consumer}
+            if isinstance(outcome, Move) and not any(ends <= new.members for new, _ in outcome.after):
                 outcome = self.moves.merge(holder, user)
             if isinstance(outcome, Refusal):
                 self.minutes.could_not_force(producer, consumer, outcome)
@@ -145,6 +146,7 @@ class _Search:
     # The queue.
 
     def _drain(self) -> None:
+        """Take the best move and price it again. Make it if it is as good as it was, and else put it back."""
         while self._queue or self._crowded:
             if not self._queue:
                 if (producer := self._crowded.popitem()[0]) in self.grouping:
@@ -193,7 +195,8 @@ class _Search:
         if _saves_time(move):
             # Among near-equal savings small groups go first, so a long chain joins as a tree, not one by one.
             size = sum(len(group.members) for group, _ in move.after)
-            heapq.heappush(self._queue, (-float(f"{move.saved_us:.2g}"), size, next(self._serial), move))
+            saving = float(f"{move.saved_us:.2g}")
+            heapq.heappush(self._queue, (-saving, size, next(self._serial), move))
 
     def _is_live(self, move: Move) -> bool:
         return all(group in self.grouping for group in move.before)
@@ -224,7 +227,8 @@ class _Search:
                 continue
             grouping.replace([group], [(rest, group)] if rest else [])
             self.minutes.trimmed(group, rest)
-            changed += [rest] if rest else []
+            if rest:
+                changed.append(rest)
             values += group.inputs
         return changed
 

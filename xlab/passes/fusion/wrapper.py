@@ -37,7 +37,7 @@ def _wrap(editor: Editor, instruction: Instruction, emitter: str) -> None:
     home, users, was_root = editor.home(instruction), editor.users(instruction), editor.is_root(instruction)
     operands = {each.id: each for each in editor.operands(instruction)}
     bare = editor.update(instruction, control_predecessors=())
-    fusion = add_fusion(editor, home, [bare], operands, [bare], emitter, lambda _: True)
+    fusion = add_fusion(editor, home, [bare], operands, [bare], emitter, {bare.id})
     fusion = editor.update(fusion, control_predecessors=instruction.control_predecessors)
     editor.replace_uses(instruction, fusion, users)
     if was_root:

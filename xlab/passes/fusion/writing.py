@@ -1,7 +1,7 @@
 """Write groups into the module as fusion instructions."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
@@ -32,14 +32,12 @@ def write_fusions(editor: Editor, grouping: Grouping) -> None:
         outputs = [graph[id].instruction for id in group.outputs]
         instructions = [node.instruction for node in members]
         keeps = frozenset(id for id in group.members if keeper[id] is group)
-        fusion = add_fusion(
-            editor, home, instructions, operands, outputs, group.plan.emitter, keeps.__contains__
-        )
-        for number, output in enumerate(outputs):
-            many = len(outputs) > 1
-            written[output.id] = (
-                editor.add(ops.GetTupleElement(number), [fusion], like=output, into=home) if many else fusion
-            )
+        fusion = add_fusion(editor, home, instructions, operands, outputs, group.plan.emitter, keeps)
+        if len(outputs) == 1:
+            written[outputs[0].id] = fusion
+        else:
+            for number, output in enumerate(outputs):
+                written[output.id] = editor.add(ops.GetTupleElement(number), [fusion], like=output, into=home)
         reason = Reason(
             "{n} instructions run as one {emitter} kernel", n=len(members), emitter=group.plan.emitter
         )
@@ -59,9 +57,12 @@ def add_fusion(
     operands: dict[int, Instruction],
     outputs: Sequence[Instruction],
     emitter: str,
-    keeps_id: Callable[[int], bool],
+    kept: Collection[int],
 ) -> Instruction:
-    """A fusion of `members` in `home`. `operands` gives what now stands for each value that they read."""
+    """A fusion of `members` in `home`. `operands` gives what now stands for each value that they read.
+
+    The members in `kept` move into the fusion with their ids, and the others are copied.
+    """
     label = re.sub(r"\.\d+$", "", outputs[0].name).strip("_") or outputs[0].opcode
     body = editor.add_computation(f"fused_{label}")
     inside: dict[int, Instruction] = {}
@@ -70,7 +71,7 @@ def add_fusion(
             ops.Parameter(number, operand.shape), like=editor[id], into=body, name=f"param_{number}"
         )
     for each in members:
-        place = editor.move if keeps_id(each.id) else editor.copy
+        place = editor.move if each.id in kept else editor.copy
         inside[each.id] = place(each, [inside[id] for id in each.operands], body)
     results = [inside[each.id] for each in outputs]
     editor.set_root(root := results[0] if len(results) == 1 else editor.add(ops.Tuple(), results))

@@ -1,0 +1,21 @@
+"""What every GPU that xlab compiles for has in common. `targets.py` has what differs.
+
+A launch is a grid of *blocks*, and each block runs on one of the card's *multiprocessors*. Its threads have
+registers of their own and a little *shared memory* together, and can wait for each other at a barrier. Blocks
+cannot. Threads run in *warps*, which take each instruction together and can pass values by a *shuffle*.
+"""
+
+from xlab.hlo.sizes import round_up
+
+WARP = 32
+MAX_BLOCK_THREADS = 1024
+REGISTER_BYTES = 4
+#: The widest load or store of one thread. Every buffer starts on a multiple of it.
+VECTOR_BYTES = 16
+#: Memory is read in sectors, but the L2 cache takes a turn for each line, however little of it is wanted.
+SECTOR_BYTES, LINE_BYTES = 32, 128
+
+
+def aligned(size: int) -> int:
+    """The bytes that an array takes in shared memory or scratch, where the next must start on a vector."""
+    return round_up(size, VECTOR_BYTES)
