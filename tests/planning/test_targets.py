@@ -7,7 +7,7 @@ import pytest
 
 import xlab
 from tests.corpus import case
-from xlab.planning.targets import TARGETS, find_target, write_target
+from xlab.planning.targets import CAPABILITIES, TARGETS, find_target, write_target
 from xlab.runtime import calibration
 
 needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
@@ -29,6 +29,47 @@ def test_ptx_for_each_target_assembles(target, tmp_path):
     for each in kernels.values():
         assert f".target sm_{TARGETS[target].compute_capability}" in each.ptx
         assemble(each.ptx, tmp_path, TARGETS[target].compute_capability)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_kernel_that_prefetches_compiles_for_each_target(target, tmp_path):
+    # LLVM ends the process when it is asked for its prefetch intrinsic before sm_90.
+    compilation = xlab.compile(case("layernorm_grad").module(), xlab.Options(target=target))
+    (ptx,) = [each.ptx for each in compilation.kernels if "prefetch.global.L2" in each.ptx]
+    if shutil.which("ptxas"):
+        assemble(ptx, tmp_path, TARGETS[target].compute_capability)
+
+
+NARROW_SCATTER = """HloModule scatter
+add {
+  a = TYPE[] parameter(0)
+  b = TYPE[] parameter(1)
+  ROOT c = TYPE[] add(a, b)
+}
+ENTRY main {
+  x = TYPE[64] parameter(0)
+  i = s32[9,1] parameter(1)
+  u = TYPE[9] parameter(2)
+  ROOT y = TYPE[64] scatter(x, i, u), update_window_dims={}, inserted_window_dims={0},
+    scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add
+}"""
+
+
+@pytest.mark.parametrize(
+    ("text", "instruction", "since"),
+    [
+        ("x = bf16[64] parameter(0)\nROOT y = bf16[64] tanh(x)", "tanh.approx", 75),
+        (NARROW_SCATTER.replace("TYPE", "f16"), "red.global.add.noftz", 70),
+        (NARROW_SCATTER.replace("TYPE", "bf16"), "red.global.add.noftz", 90),
+    ],
+    ids=["tanh", "f16 atomics", "bf16 atomics"],
+)
+def test_a_card_gets_no_instruction_that_is_newer_than_it(text, instruction, since, tmp_path):
+    for capability in CAPABILITIES:
+        path = tmp_path / f"sm_{capability}.json"
+        write_target(replace(TARGETS["t4"], compute_capability=capability), path)
+        ptx = xlab.explore(text, options=xlab.Options(target=path)).ir("ptx")
+        assert (instruction in ptx) == (capability >= since), capability
 
 
 @needs_ptxas

@@ -13,16 +13,19 @@ from llvmlite import ir
 
 from xlab.codegen import libdevice
 from xlab.codegen.builder import Lanes, Scalar, register_type
-from xlab.codegen.thread import ALIGNMENT, Buffer, Shuffle, Thread
-from xlab.hlo.types import BF16, F16, F32, F64, S32, S64, U16, U32, U64, ElementType
+from xlab.codegen.thread import Buffer, Shuffle, Thread
+from xlab.hlo.types import BF16, F16, F32, F64, S32, S64, U32, U64, ElementType
+from xlab.planning.hardware import VECTOR_BYTES
 from xlab.planning.targets import Target
 from xlab.record.plans import Launch
 
 TRIPLE = "nvptx64-nvidia-cuda"
 #: The oldest PTX with vector atomics and 32 KiB of kernel arguments. It needs a driver for CUDA 12.1.
 PTX_VERSION = 81
+#: LLVM's numbers for the address spaces.
 _GLOBAL, _SHARED = 1, 3
 _SHUFFLES = {"butterfly": ("bfly", 31), "up": ("up", 0), "index": ("idx", 31)}
+#: The suffix of each type's atomic add, and the letter of its registers.
 _ATOMIC_ADDS = {
     F32: ("f32", "f"),
     F64: ("f64", "d"),
@@ -31,6 +34,7 @@ _ATOMIC_ADDS = {
     S64: ("u64", "l"),
     U64: ("u64", "l"),
 }
+_NARROW_ATOMICS_SINCE = {F16: 70, BF16: 90}
 #: tanh(x) / x as a series in x², good to half a unit in the last place below 0.4.
 _TANH_SERIES = (-1382 / 155925, 62 / 2835, -17 / 315, 2 / 15, -1 / 3)
 
@@ -57,7 +61,7 @@ class GpuThread(Thread):
         for parameter, argument in zip(function.args, arguments, strict=True):
             parameter.name = argument.replace(" ", "")
             parameter.add_attribute("noalias")
-            parameter.attributes.align = ALIGNMENT  # So LLVM can join the loads of a short serial loop.
+            parameter.attributes.align = VECTOR_BYTES  # So LLVM can join the loads of a short serial loop.
         super().__init__(function, launch, arguments, strict)
         self.capability = target.compute_capability
         self.thread_id = self._special("tid", launch.threads)
@@ -77,19 +81,14 @@ class GpuThread(Thread):
     def narrow_in_hardware(self, lanes: Lanes, to: ElementType) -> Lanes | None:
         if lanes[0].type is not F32 or to not in (F16, BF16):
             return None
+        if self.capability < 80 and to is BF16:
+            return None
         if self.capability < 80:
-            return (
-                [self._assembly("cvt.rn.f16.f32 $0, $1;", "=h,f", F16, x) for x in lanes]
-                if to is F16
-                else None
-            )
+            return [self._assembly("cvt.rn.f16.f32 $0, $1;", "=h,f", F16, x) for x in lanes]
         narrowed = []
         for low, high in zip(lanes[::2], [*lanes[1::2], lanes[-1]], strict=False):
             pair = self._assembly(f"cvt.rn.{to}x2.f32 $0, $1, $2;", "=r,f,f", U32, high, low)
-            halves = self.llvm.bitcast(pair.ir, ir.VectorType(register_type(U16), 2))
-            narrowed += [
-                Scalar(self, self.llvm.extract_element(halves, self.constant(n).ir), to) for n in (0, 1)
-            ]
+            narrowed += self._halves(pair, to)
         return narrowed[: len(lanes)]
 
     def widen_in_hardware(self, value: Scalar) -> Scalar | None:
@@ -98,11 +97,11 @@ class GpuThread(Thread):
         return Scalar(self, self.llvm.fpext(self.llvm.bitcast(value.ir, ir.HalfType()), ir.FloatType()), F32)
 
     def atomic_add(self, buffer: Buffer, offset: Scalar, lanes: Lanes) -> bool:
-        narrow = buffer.type is F16 or (buffer.type is BF16 and self.capability >= 90)
+        narrow = self.capability >= _NARROW_ATOMICS_SINCE.get(buffer.type, math.inf)
         if not narrow and (buffer.type not in _ATOMIC_ADDS or (self.strict and buffer.type is F32)):
             return False  # The f32 instruction flushes subnormals.
         suffix, register = (f"noftz.{buffer.type}", "h") if narrow else _ATOMIC_ADDS[buffer.type]
-        width = min(len(lanes), ALIGNMENT // buffer.type.bytes) if self.capability >= 90 else 1
+        width = min(len(lanes), VECTOR_BYTES // buffer.type.bytes) if self.capability >= 90 else 1
         width = width if narrow or buffer.type is F32 else 1
         values = ", ".join(f"${n + 1}" for n in range(width))
         if width > 1:
@@ -119,7 +118,12 @@ class GpuThread(Thread):
         return True
 
     def prefetch(self, buffer: Buffer, offset: Scalar) -> None:
-        self.call_raw("llvm.nvvm.prefetch.global.L2", ir.VoidType(), self._address(buffer, offset, 1))
+        address = self._address(buffer, offset, 1)
+        if self.capability >= 90:
+            self.call_raw("llvm.nvvm.prefetch.global.L2", ir.VoidType(), address)
+        else:  # Every card has the instruction, but LLVM ends the process if asked for it before sm_90.
+            signature = ir.FunctionType(ir.VoidType(), [address.type])
+            self.llvm.asm(signature, "prefetch.global.L2 [$0];", "l", [address], True)
 
     def _approximate(self, name: str, x: Scalar, y: Scalar | None = None) -> Scalar | None:
         match name:
@@ -129,9 +133,9 @@ class GpuThread(Thread):
                 return self.call("llvm.nvvm.ex2.approx.f32", F32, x * math.log2(math.e))
             case "sqrt" | "rsqrt":
                 return self.call(f"llvm.nvvm.{name}.approx.f", F32, x)
-            case "rough_tanh":
+            case "rough_tanh" if self.capability >= 75:
                 return self._assembly("tanh.approx.f32 $0, $1;", "=f,f", F32, x)
-            case "tanh":
+            case "tanh" | "rough_tanh":  # 1 - 2 / (e^2|x| + 1), which loses its digits near 0.
                 size, square = x.intrinsic("fabs"), x * x
                 power = self.call("llvm.nvvm.ex2.approx.ftz.f32", F32, size * (2 * math.log2(math.e)))
                 large = self.call("llvm.nvvm.rcp.approx.ftz.f", F32, power + 1) * -2 + 1
@@ -156,6 +160,11 @@ class GpuThread(Thread):
         call.attributes.add("nounwind")
         return Scalar(self, call, result)
 
+    def _halves(self, word: Scalar, type: ElementType) -> Lanes:
+        """The two 16-bit values in a word, the low one first."""
+        pair = self.llvm.bitcast(word.ir, ir.VectorType(register_type(type), 2))
+        return [Scalar(self, self.llvm.extract_element(pair, self.constant(n).ir), type) for n in (0, 1)]
+
     def _argument(self, number: int) -> ir.Value:
         return self.function.args[number]
 
@@ -163,7 +172,7 @@ class GpuThread(Thread):
         module = self.function.module
         if "shared" not in module.globals:
             memory = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), 0), "shared", _SHARED)
-            memory.align, memory.type = ALIGNMENT, ir.PointerType(addrspace=_SHARED)
+            memory.align, memory.type = VECTOR_BYTES, ir.PointerType(addrspace=_SHARED)
         return module.globals["shared"]
 
     def _shuffle_word(self, word: Scalar, kind: Shuffle, amount: Scalar) -> Scalar:
