@@ -190,9 +190,10 @@ def _layout(value: Any) -> MinorToMajor:
 
 
 def _path(value: Any) -> str | None:
-    return (
-        None if value is None else _checked(text := _name(os.fspath(value)), text != "" and "\0" not in text)
-    )
+    if value is None:
+        return None
+    text = _name(os.fspath(value))
+    return _checked(text, text != "" and "\0" not in text)
 
 
 def _pattern(value: Any) -> str | None:
@@ -209,11 +210,13 @@ _LAYOUTS = (
     "a list of layouts, each None or a list of axes, such as [None, (0, 1)]",
     lambda value: tuple(map(_layout, _checked(value, isinstance(value, tuple | list)))),
 )
+_NAMES = "a list of names", lambda value: _several(value, _name)
 _EDGES = "a list of (producer, consumer) pairs of names", lambda value: _several(value, _edge)
+#: For each option, what it must be, in words, and a function that gives its stored form or raises TypeError.
 _FORMS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "target": ('the name of a GPU, such as "h100"', _path),
-    "disable_hlo_passes": ("a list of names", lambda value: _several(value, _name)),
-    "enable_hlo_passes_only": ("a list of names", lambda value: _several(value, _name)),
+    "disable_hlo_passes": _NAMES,
+    "enable_hlo_passes_only": _NAMES,
     "optimization_level": ("0, 1, 2 or 3", _level),
     "strict_math": _TRUTH,
     "enable_fast_min_max": _TRUTH,
@@ -233,8 +236,8 @@ _FORMS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "dump_hlo_snapshots": _TRUTH,
     "fuse": _EDGES,
     "split": _EDGES,
-    "library": ("a list of names", lambda value: _several(value, _name)),
-    "matmul": ("a list of names", lambda value: _several(value, _name)),
+    "library": _NAMES,
+    "matmul": _NAMES,
     "donate_argnums": ("a list of parameter numbers", lambda value: _several(value, _number)),
     "memory_limit": ("a positive number of bytes", lambda value: None if value is None else _bytes(value)),
 }

@@ -7,11 +7,12 @@ from typing import Any
 from xlab.errors import InvalidInputError, nearest
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
-#: Flags that have an option of another name. For a switch: the option, then its value when on and when off.
+#: Flags that have an option of another name.
 _RENAMED = {
     "xla_backend_optimization_level": "optimization_level",
     "xla_gpu_experimental_autotune_cache_mode": "autotune_cache_mode",
 }
+#: Flags that set another option: its name, then its value when on and when off. None leaves it alone.
 _SWITCHES = {
     "xla_disable_all_hlo_passes": ("optimization_level", 0, None),
     "xla_allow_excess_precision": ("strict_math", None, True),

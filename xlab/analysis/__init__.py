@@ -1,1 +1,1 @@
-"""Pure functions of a module: costs, indexing maps, partitions, liveness."""
+"""Pure functions of a module: costs, indexing maps, partitions, tilings, aliasing and liveness."""

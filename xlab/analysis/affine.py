@@ -201,9 +201,8 @@ def _floordiv(x: Expr, divisor: int) -> Expr:
     match [term for term in rest.terms if isinstance(term[0], FloorDiv)]:
         case [(FloorDiv(inner, first) as division, 1)]:  # (x // a + y) // b = (x + a y) // (a b)
             return quotient + (inner + (rest - as_expr(division)) * first) // (first * divisor)
-    if (
-        isinstance(digit := rest.atom, Mod) and digit.divisor % divisor == 0
-    ):  # (x mod ab) // a = (x // a) mod b
+    digit = rest.atom
+    if isinstance(digit, Mod) and digit.divisor % divisor == 0:  # (x mod ab) // a = (x // a) mod b
         return quotient + digit.inner // divisor % (digit.divisor // divisor)
     return quotient + as_expr(FloorDiv(rest, divisor))
 

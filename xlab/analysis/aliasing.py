@@ -98,9 +98,8 @@ class Aliasing:
             for output, operand in in_place
         ]
         if isinstance(instruction.op, ops.While):
-            for leaf, (entering, leaving) in enumerate(
-                self.carries(self.module.computations[instruction.op.body])
-            ):
+            body = self.module.computations[instruction.op.body]
+            for leaf, (entering, leaving) in enumerate(self.carries(body)):
                 if entering == leaving:
                     values[leaf] = reads[leaf]
                 else:

@@ -95,9 +95,8 @@ class _Counter:
 
     def _arithmetic(self, total: Cost, instruction: Instruction, operands: Sequence[AnyShape]) -> None:
         op, shape = instruction.op, instruction.shape
-        for name, times in zip(
-            op.calls, flops.applications(op, operands, shape, self.multiply_loops), strict=False
-        ):
+        applications = flops.applications(op, operands, shape, self.multiply_loops)
+        for name, times in zip(op.calls, applications, strict=False):
             total.add(self.computation(name), times, (FLOPS, TRANSCENDENTALS))
         own = flops.own_operations(op, operands, shape)
         total[TRANSCENDENTALS if op.opcode in flops.TRANSCENDENTAL else FLOPS] += own or 0

@@ -131,12 +131,10 @@ def toward_operand(
         case ops.Reshape() | ops.Bitcast():
             return _regroup(instruction, order, sizes)
         case ops.Broadcast():
-            return _keep(
-                instruction, order, [a if n > 1 else None for a, n in zip(op.dimensions, sizes, strict=True)]
-            )
-        case ops.BitcastConvert() if len(sizes) <= len(
-            axes
-        ):  # Several narrow elements come from one wide one.
+            kept = [axis if size > 1 else None for axis, size in zip(op.dimensions, sizes, strict=True)]
+            return _keep(instruction, order, kept)
+        case ops.BitcastConvert() if len(sizes) <= len(axes):
+            # Several narrow elements may come from one wide one.
             return _keep(instruction, order, range(len(sizes)))
         case ops.DynamicSlice() | ops.Pad() if number:
             return SCALAR
@@ -179,9 +177,8 @@ def toward_result(instruction: Instruction, order: DimensionOrder) -> DimensionO
         return _permute(instruction, order, op.dimensions)
     if isinstance(op, ops.Reshape | ops.Bitcast):
         return _regroup(instruction, order, instruction.array.sizes)
-    if (op.is_elementwise or isinstance(op, ops.BitcastConvert)) and len(
-        order.axes
-    ) == instruction.array.rank:
+    is_one_to_one = op.is_elementwise or isinstance(op, ops.BitcastConvert)
+    if is_one_to_one and len(order.axes) == instruction.array.rank:
         return order
     problem = "does not turn each element of the product into one element of its own, as an epilogue must"
     raise Untileable(
@@ -193,8 +190,13 @@ def toward_result(instruction: Instruction, order: DimensionOrder) -> DimensionO
 
 
 def _join(minor: Entry, major: Fragment) -> Entry:
-    counts = (minor.count * each for each in (major.count, major.start, major.sliced))
-    return Entry(minor.stride, *counts, (*minor.subfragments, major.count), minor.broadcast_multiplier)  # type: ignore[call-arg, arg-type]
+    return replace(
+        minor,
+        count=minor.count * major.count,
+        slice_start=minor.count * major.start,
+        sliced_count=minor.count * major.sliced,
+        subfragments=(*minor.subfragments, major.count),
+    )
 
 
 def _permute(

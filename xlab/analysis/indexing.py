@@ -1,6 +1,8 @@
 """Each op's indexing map, from an element of its result to the elements of an operand that it reads.
 
-Arrays are row-major here. XLA's counterpart is `indexing_analysis.cc`.
+Arrays are row-major here. `d` is always the result's index, (d0, d1, ...), as in a printed map.
+
+XLA's counterpart is `indexing_analysis.cc`.
 """
 
 from collections.abc import Sequence
@@ -48,15 +50,15 @@ def scatter_target(
 
     A scatter does not clamp: an update counts only if each start is within its bounds as it stands.
     """
-    op, d, arrays = scatter.op, at, computation.operands(scatter)
+    op, arrays = scatter.op, computation.operands(scatter)
     assert isinstance(op, ops.Scatter)
     source = arrays[len(arrays) // 2]
     operand, updates = arrays[0].array.sizes, arrays[-1].array.sizes
-    position = [each for axis, each in enumerate(d) if axis not in op.update_window_dims]
+    position = [each for axis, each in enumerate(at) if axis not in op.update_window_dims]
     absent = op.inserted_window_dims + op.input_batching_dims
     window_axes = [axis for axis in range(len(operand)) if axis not in absent]
     window = dict(zip(window_axes, op.update_window_dims, strict=True))
-    index = [d[window[axis]] if axis in window else as_expr(0) for axis in range(len(operand))]
+    index = [at[window[axis]] if axis in window else as_expr(0) for axis in range(len(operand))]
     for axis, paired in zip(op.input_batching_dims, op.scatter_indices_batching_dims, strict=True):
         index[axis] = position[paired - (paired > op.index_vector_dim)]
     starts = []
@@ -161,15 +163,16 @@ def _runtime_map(instruction: Instruction, operands: tuple[Sizes, ...], number: 
     d = dimensions(result)
     if isinstance(op, ops.Gather):
         return _gather_map(op, d, operands, number, instruction.operands[1])
-    arrays = 1 if isinstance(op, ops.DynamicSlice) else 2
-    if number >= arrays:
+    is_update = isinstance(op, ops.DynamicUpdateSlice)
+    first_start = 2 if is_update else 1
+    if number >= first_start:
         return indexing_map(d, ())
-    if number < arrays - 1:
+    if is_update and number == 0:
         return identity(result)
-    window = result if arrays == 1 else operands[1]
-    bounds = zip(instruction.operands[arrays:], operands[0], window, strict=True)
+    window = operands[1] if is_update else result
+    bounds = zip(instruction.operands[first_start:], operands[0], window, strict=True)
     starts = [as_expr(Runtime(source, (), size - width)) for source, size, width in bounds]
-    if arrays == 1:
+    if not is_update:
         return indexing_map(d, [x + start for x, start in zip(d, starts, strict=True)])
     inside = [x - start for x, start in zip(d, starts, strict=True)]
     return _unpad(d, inside, window, [0] * len(d), [1] * len(d))
@@ -188,8 +191,8 @@ def _gather_map(
     index = [as_expr(0) if axis in absent else d[next(offsets)] for axis in range(len(operand))]
     for axis, paired in zip(op.operand_batching_dims, op.start_indices_batching_dims, strict=True):
         index[axis] = position[paired - (paired > op.index_vector_dim)]
-    for number, axis in enumerate(op.start_index_map):
-        at = _index_vector(position, op.index_vector_dim, as_expr(number), len(indices))
+    for entry, axis in enumerate(op.start_index_map):
+        at = _index_vector(position, op.index_vector_dim, as_expr(entry), len(indices))
         index[axis] += as_expr(Runtime(source, at, operand[axis] - max(op.slice_sizes[axis], 1)))
     return indexing_map(d, index)
 

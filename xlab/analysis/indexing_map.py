@@ -90,13 +90,15 @@ _NEVER = Constraint(as_expr(0), 1, 0)
 def indexing_map(
     dimensions: Iterable[Expr], results: Iterable[Expr], constraints: Iterable[Constraint] = ()
 ) -> IndexingMap:
-    key = (tuple(dimensions), tuple(results), _simplify(constraints))
+    dimensions, results, constraints = key = tuple(dimensions), tuple(results), _simplify(constraints)
     if (found := _INTERNED.get(key)) is None:
-        parts = [*key[1], *(each.expr for each in key[2])]
+        parts = [*results, *(each.expr for each in constraints)]
         variables = frozenset().union(*(each.variables for each in parts))
         symbols = tuple(sorted(filter(_is_symbol, variables), key=_symbol_number))
-        size = sum(each.size for each in parts)
-        found = _INTERNED[key] = IndexingMap(*key, _NEVER in key[2], variables, symbols, size)
+        size, is_empty = sum(each.size for each in parts), _NEVER in constraints
+        found = _INTERNED[key] = IndexingMap(
+            dimensions, results, constraints, is_empty, variables, symbols, size
+        )
     return found
 
 

@@ -24,18 +24,8 @@ MAX_SUBGRAPH = 2000
 MAX_MAP_SIZE = 200
 
 _NO_COMPUTE = frozenset(
-    [
-        "parameter",
-        "constant",
-        "iota",
-        "bitcast",
-        "reshape",
-        "reverse",
-        "transpose",
-        "broadcast",
-        "slice",
-        "copy",
-    ]
+    {"parameter", "constant", "iota"}
+    | {"bitcast", "reshape", "reverse", "transpose", "broadcast", "slice", "copy"}
 )
 
 
@@ -78,6 +68,8 @@ def partition(
     heroes: Sequence[Instruction] = (),
 ) -> Partition:
     forced = {id for hero in heroes for id in (hero.id, *hero.operands)}
+    # Subgraphs go by number while they grow. Users come first, so each instruction finds here which subgraphs
+    # ask for it, and at which indices.
     members: list[list[Instruction]] = []
     maps: dict[int, IndexingMap] = {}
     asked_by: dict[int, list[int]] = {each.id: [] for each in computation}

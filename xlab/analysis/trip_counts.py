@@ -6,11 +6,10 @@ wrapping around.
 
 from collections.abc import Mapping
 
-import ml_dtypes
-
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.module import Computation, Instruction
+from xlab.hlo.number_ranges import extremes
 from xlab.hlo.sizes import ceil_div
 
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "EQ": "EQ", "NE": "NE"}
@@ -36,8 +35,9 @@ def count_trips(
     start, step = _integer(computation[initial.operands[slot]]), _step(body, slot)
     if start is None or not step:
         return None
-    trips, holds = _solve(start, step, direction, bound), ml_dtypes.iinfo(type.dtype)
-    if trips is None or not int(holds.min) <= start + trips * step <= int(holds.max):
+    trips = _solve(start, step, direction, bound)
+    lowest, highest = extremes(type)
+    if trips is None or not lowest <= start + trips * step <= highest:
         return None
     template = "its counter goes from {start} in steps of {step} until {bound}: {trips} trips"
     return trips, Reason(template, start=start, step=step, bound=bound, trips=trips)

@@ -50,7 +50,9 @@ def _are_plainly_right(module: Module, parameters: Sequence[Instruction], argume
     """The usual case, an array for each parameter, in one comparison: a run may have hundreds."""
     if module not in _SIGNATURES:
         shapes = (each.shape for each in parameters)
-        _SIGNATURES[module] = [isinstance(x, Shape) and (x.element_type.dtype, x.sizes) for x in shapes]
+        _SIGNATURES[module] = [
+            (x.element_type.dtype, x.sizes) if isinstance(x, Shape) else None for x in shapes
+        ]
     try:
         is_match = list(map(_signature, arguments)) == _SIGNATURES[module]
     except (AttributeError, TypeError, ValueError):

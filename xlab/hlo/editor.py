@@ -258,7 +258,8 @@ class Editor:
 
     def _has_side_effects(self, op: Op) -> bool:
         """Its own, or those of anything that it calls."""
-        pending, seen = [op], set()
+        pending = [op]
+        seen: set[str] = set()
         while pending:
             op = pending.pop()
             if op.has_side_effects:

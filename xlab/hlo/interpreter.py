@@ -20,9 +20,9 @@ def evaluate(module: Module, *arrays: Any) -> Value:
         raise InvalidInputError(
             f"evaluate takes a Module from trace, load or parse, got {type(module).__name__}"
         )
-    arguments = [_map(_on_host, each) for each in check_arguments(module, arrays)]
+    arguments = [_map_leaves(_on_host, each) for each in check_arguments(module, arrays)]
     with np.errstate(all="ignore"):
-        return _map(_fresh, _Interpreter(module.computations).run(module.entry_name, *arguments))
+        return _map_leaves(_fresh, _Interpreter(module.computations).run(module.entry_name, *arguments))
 
 
 def evaluate_instruction(
@@ -34,7 +34,7 @@ def evaluate_instruction(
         id = instruction.operands[0]
         layout = next((x[id].array.layout for x in computations.values() if id in x.instructions), None)
     with np.errstate(all="ignore"):
-        return _map(_fresh, _Interpreter(computations).reference(instruction, layout)(*operand_values))
+        return _map_leaves(_fresh, _Interpreter(computations).reference(instruction, layout)(*operand_values))
 
 
 class _Step(NamedTuple):
@@ -79,7 +79,7 @@ class _Interpreter:
         if op.calls and not isinstance(op, ops.CustomCall | ops.Opaque):
             return partial(op.evaluate, self)
         may_refuse = isinstance(op, ops.Constant | ops.RngBitGenerator | ops.CustomCall | ops.Opaque)
-        return partial(_naming, instruction) if may_refuse else op.evaluate
+        return partial(_evaluate_or_explain, instruction) if may_refuse else op.evaluate
 
     def lift(self, name: str) -> Callable[..., list[np.ndarray]]:
         def on_whole_arrays(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -92,9 +92,8 @@ class _Interpreter:
             results = [np.empty(arrays[0].shape, each.dtype) for each in types]
             for index in np.ndindex(arrays[0].shape):
                 value = self.run(name, *(each[*index, ...] for each in arrays))
-                for result, scalar in zip(
-                    results, value if isinstance(value, tuple) else (value,), strict=True
-                ):
+                scalars = value if isinstance(value, tuple) else (value,)
+                for result, scalar in zip(results, scalars, strict=True):
                     result[index] = scalar
             return results
 
@@ -132,16 +131,11 @@ class _Interpreter:
         """Those of `instructions` that lead to a `needed` value or have an effect. Adds what they need."""
         steps = []
         for each in reversed(instructions):
-            if (each.id in needed or self._has_side_effects(each.op)) and not isinstance(
-                each.op, ops.Parameter
-            ):
-                for leaf in each.shape.leaves:
-                    if leaf.bytes > limits.INTERPRETER_BYTES:
-                        what = f"bytes of {each.describe()} in the interpreter"
-                        limits.check_limit(what, leaf.bytes, limits.INTERPRETER_BYTES)
-                layout = (
-                    computation[each.operands[0]].array.layout if isinstance(each.op, ops.Bitcast) else None
-                )
+            is_wanted = each.id in needed or self._has_side_effects(each.op)
+            if is_wanted and not isinstance(each.op, ops.Parameter):
+                _check_size(each)
+                is_bitcast = isinstance(each.op, ops.Bitcast)
+                layout = computation[each.operands[0]].array.layout if is_bitcast else None
                 expired = [id for id in dict.fromkeys(each.operands) if id not in needed]
                 steps.append(_Step(each.id, self.reference(each, layout), each.operands, expired))
                 needed.update(each.operands)
@@ -164,7 +158,14 @@ class _Interpreter:
                 del values[each]
 
 
-def _naming(instruction: Instruction, *operands: Value) -> Value:
+def _check_size(instruction: Instruction) -> None:
+    for leaf in instruction.shape.leaves:
+        if leaf.bytes > limits.INTERPRETER_BYTES:
+            what = f"bytes of {instruction.describe()} in the interpreter"
+            limits.check_limit(what, leaf.bytes, limits.INTERPRETER_BYTES)
+
+
+def _evaluate_or_explain(instruction: Instruction, *operands: Value) -> Value:
     try:
         return instruction.op.evaluate(*operands)
     except UnsupportedError as error:
@@ -183,8 +184,10 @@ _POINTWISE = (
 )
 
 
-def _map(function: Callable[[Any], np.ndarray], value: Value) -> Value:
-    return tuple(_map(function, item) for item in value) if isinstance(value, tuple) else function(value)
+def _map_leaves(function: Callable[[Any], np.ndarray], value: Value) -> Value:
+    return (
+        tuple(_map_leaves(function, item) for item in value) if isinstance(value, tuple) else function(value)
+    )
 
 
 def _on_host(array: Any) -> np.ndarray:

@@ -1,8 +1,8 @@
 """XLA's rules for moving numbers between types, on NumPy arrays."""
 
-import ml_dtypes
 import numpy as np
 
+from xlab.hlo.number_ranges import extremes
 from xlab.hlo.types import ElementType, type_of
 
 
@@ -33,8 +33,7 @@ def convert(x: np.ndarray, to: ElementType) -> np.ndarray:
 
 
 def _saturate(x: np.ndarray, to: ElementType) -> np.ndarray:
-    limits = ml_dtypes.iinfo(to.dtype)
-    low, high = int(limits.min), int(limits.max)
+    low, high = extremes(to)
     whole = np.trunc(x.astype(np.float64))
     # `high` may have no exact float, but `high + 1` is a power of two.
     too_large = whole >= float(high + 1)

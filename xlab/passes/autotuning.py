@@ -53,11 +53,16 @@ def autotune(editor: Editor, context: Context) -> Autotuning | None:
         or options.require_complete_aot_autotune_results
     ):
         return None
-    cache, tuned, missing = TuningCache(options), dict[Key, TunedKernel](), list[Instruction]()
+    cache = TuningCache(options)
+    tuned: dict[Key, TunedKernel] = {}
+    missing: list[Instruction] = []
     for key, kernel in _distinct_kernels(editor.module, context).items():
         ids = tuple(each.id for each in kernel.instructions)
-        if known := [each for each in cache.lookup(key) if _still_holds(each[0], kernel)]:
-            tuned[key] = TunedKernel(instructions=ids, search=known[0][0], source=known[0][1])
+        if known := [
+            (search, source) for search, source in cache.lookup(key) if _still_holds(search, kernel)
+        ]:
+            search, source = known[0]
+            tuned[key] = TunedKernel(instructions=ids, search=search, source=source)
         elif options.require_complete_aot_autotune_results:
             raise InvalidInputError(
                 f"require_complete_aot_autotune_results is set, and there is no result for "
@@ -96,7 +101,8 @@ def choose(timings: Sequence[Timing]) -> int:
 
 def _distinct_kernels(module: Module, context: Context) -> dict[Key, _Kernel]:
     """The kernels that have more than one plan to choose from."""
-    options, target, kernels = context.options, context.target, dict[Key, _Kernel]()
+    options, target = context.options, context.target
+    kernels: dict[Key, _Kernel] = {}
     math = "strict" if options.strict_math else "fast min max" if options.enable_fast_min_max else "default"
     for computation in launching_computations(module):
         for each in computation:

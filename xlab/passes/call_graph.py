@@ -38,6 +38,12 @@ def has_effects(editor: Editor, computation: str) -> bool:
     return False
 
 
+def must_run(editor: Editor, instruction: Instruction) -> bool:
+    """Whether an instruction has to stay even if nothing uses its value."""
+    op = instruction.op
+    return op.has_side_effects or any(has_effects(editor, callee) for callee in op.calls)
+
+
 def is_pure(editor: Editor, instruction: Instruction) -> bool:
     """Whether an instruction may be merged with its twin, moved or run speculatively."""
     op = instruction.op

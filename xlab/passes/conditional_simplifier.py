@@ -37,20 +37,28 @@ def simplify_conditionals(editor: Editor, context: Context) -> None:
         branches = each.op.calls
         selector, *arguments = Existing(editor, editor[each.id]).operands
         if selector.splat is not None or len(branches) == 1:
-            index = 0 if selector.splat is None else int(selector.splat) ^ (selector.type.kind == "pred")
-            index = index if 0 <= index < len(branches) else len(branches) - 1
-            reason = Reason("it always takes branch {index}", index=index)
-            inline(
-                editor, each, branches[index], [arguments[index].instruction], callers, "known_branch", reason
+            index = _known_branch(selector, len(branches))
+            reason, argument = (
+                Reason("it always takes branch {index}", index=index),
+                arguments[index].instruction,
             )
+            inline(editor, each, branches[index], [argument], callers, "known_branch", reason)
         elif _is_cheap([x for name in branches for x in editor.instructions(name)]):
-            *results, value = (
-                call(editor.computation(b), [x]) for b, x in zip(branches, arguments, strict=True)
-            )
+            results = [
+                call(editor.computation(name), [x]) for name, x in zip(branches, arguments, strict=True)
+            ]
+            value = results.pop()
             for index, result in reversed(list(enumerate(results))):
                 taken = selector if selector.type.kind == "pred" else selector.compare("EQ", index)
                 value = _select(taken, result, value)
             substitute(editor, each, value, "run_all_branches", Reason("its branches are a few scalar ops"))
+
+
+def _known_branch(selector: Value, count: int) -> int:
+    """True takes the first branch, and a number that is out of range the last."""
+    if selector.type.kind == "pred":
+        return 0 if selector.splat else 1
+    return int(selector.splat) if count > 1 and 0 <= selector.splat < count else count - 1
 
 
 def _is_cheap(instructions: Sequence[Instruction]) -> bool:

@@ -45,9 +45,7 @@ def fold_constants(editor: Editor, context: Context) -> None:
                 continue
             each = editor[each.id]
             if isinstance(each.op, ops.Constant):
-                if not each.op.is_elided and not isinstance(
-                    (value := _literal(each.op.value)).op, ops.Constant
-                ):
+                if not each.op.is_elided and isinstance((value := _literal(each.op.value)).op, ops.Broadcast):
                     substitute(editor, each, value, "splat", Reason("all its elements are equal"))
             elif _can_fold(editor, each):
                 _fold(editor, each)
@@ -102,10 +100,8 @@ def _literal(array: np.ndarray) -> Value:
     """A constant, or a splat if the elements are equal bit for bit."""
     array = np.asarray(array)
     if array.ndim and array.size:
-        first = array.reshape(-1)[:1]
-        if (
-            array.reshape(-1)[-1:].tobytes() == first.tobytes()
-            and array.tobytes() == first.tobytes() * array.size
-        ):
+        first, last = array.reshape(-1)[:1], array.reshape(-1)[-1:]
+        # The ends settle most cases, and spare copying a large array.
+        if first.tobytes() == last.tobytes() and array.tobytes() == first.tobytes() * array.size:
             return Value(ops.Constant.of(first.reshape(()))).broadcast(array.shape)
     return Value(ops.Constant.of(array))

@@ -67,10 +67,9 @@ class _Copier:
     def protect_overwritten_values(self) -> None:
         for instruction in self.computation:
             if overwrites := self.aliasing.overwrites[instruction.id]:
-                only_read = Counter(self.aliasing.reads[instruction.id]) - Counter(
-                    each.old for each in overwrites
-                )
-                spoken_for = set(only_read)
+                # Memory that this instruction also reads as another operand, or has given to a result.
+                overwritten = Counter(each.old for each in overwrites)
+                spoken_for = set(Counter(self.aliasing.reads[instruction.id]) - overwritten)
                 copies: dict[int, dict[int, Instruction]] = defaultdict(dict)
                 for new, old, operand, leaf in overwrites:
                     is_needed = old in spoken_for or self.last_use[old] > self.positions[instruction.id]

@@ -11,7 +11,7 @@ XLA's counterpart is HloDCE.
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
-from xlab.passes.call_graph import has_effects
+from xlab.passes.call_graph import must_run
 from xlab.passes.context import Context
 
 
@@ -25,7 +25,7 @@ def eliminate_dead_code(editor: Editor, context: Context) -> None:
         for each in reversed(editor.instructions(name)):
             op = each.op
             is_used = editor.count_users(each) or editor.is_root(each) or isinstance(op, ops.Parameter)
-            if is_used or op.has_side_effects or any(has_effects(editor, callee) for callee in op.calls):
+            if is_used or must_run(editor, each):
                 called.update(op.calls)
             else:
                 editor.remove(each)

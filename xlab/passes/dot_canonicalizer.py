@@ -20,10 +20,10 @@ from dataclasses import replace
 from xlab.analysis.control_flow import launching_names
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
+from xlab.hlo.number_ranges import holds
 from xlab.hlo.types import BF16, F16, F32, F64, ElementType
 from xlab.passes.context import Context
 from xlab.passes.matrices import Side, dot_of, sides
-from xlab.passes.number_ranges import holds
 from xlab.passes.rules import Rewrite, apply_rules, rule, rules_in
 from xlab.passes.values import Existing, Value
 

@@ -18,7 +18,7 @@ XLA's counterpart is DoubleBufferLoopUnrolling.
 
 from dataclasses import replace
 
-from xlab.analysis.aliasing import Aliasing
+from xlab.analysis.aliasing import Aliasing, Value
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Computation, Instruction
@@ -49,12 +49,9 @@ def double_buffering(editor: Editor, context: Context) -> None:
 
         added: list[Instruction] = []
         (first,) = editor.operands(loop)
-        starts = (aliasing.reads[loop.id][leaf] for leaf in copied)
-        passed = (
-            editor.module.entry.instructions.get(x.instruction) for x in starts if x in aliasing.borrowed
-        )
-        is_callers = any(each and isinstance(each.op, ops.Parameter) for each in passed)
-        state, early = first, trips % 2 or 2 * is_callers
+        state, early = first, trips % 2
+        if not early and any(_is_argument(aliasing, aliasing.reads[loop.id][leaf]) for leaf in copied):
+            early = 2
         for _ in range(early):
             state = _take_trip(editor, body, state, added)
         editor.set_root(_take_trip(editor, body, body.root, added))
@@ -78,6 +75,12 @@ def _can_repeat(instruction: Instruction) -> bool:
     op = instruction.op
     is_understood = isinstance(op, ops.Fusion) or not op.calls
     return is_understood and not (op.has_side_effects or instruction.control_predecessors)
+
+
+def _is_argument(aliasing: Aliasing, value: Value) -> bool:
+    """Whether a value is one of the program's arguments, and its caller still owns it."""
+    source = aliasing.module.entry.instructions.get(value.instruction)
+    return value in aliasing.borrowed and source is not None and isinstance(source.op, ops.Parameter)
 
 
 def _copied(aliasing: Aliasing, body: Computation) -> dict[int, int]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -49,19 +49,12 @@ class Pass:
         """A user's own rule, or function of an editor and a context, as a pass."""
         if isinstance(own, Pass):
             return own
-        function: PassFunction
         if isinstance(own, Rule):
-            name, help, function = own.name, own.help, partial(apply_rules, rules=[own])
-        else:
-            name, help = getattr(own, "__name__", type(own).__name__), inspect.getdoc(own) or ""
-            function = _checked(own, name)
-
-        def run(editor: Editor, context: Context) -> Findings:
-            found = function(editor, context)
-            extract_from_new_reductions(editor)
-            return found
-
-        return Pass(name, run, on_scheduled=True, help=help, level=0)
+            return Pass(
+                own.name, partial(apply_rules, rules=[own]), on_scheduled=True, help=own.help, level=0
+            )
+        name = getattr(own, "__name__", type(own).__name__)
+        return Pass(name, _checked(own, name), on_scheduled=True, help=inspect.getdoc(own) or "", level=0)
 
     def describe(self) -> str:
         return self.help if self.help is not None else inspect.getdoc(inspect.getmodule(self.run)) or ""
@@ -102,7 +95,7 @@ class Pipeline:
 
         By default they see the simplified module, and what they make is still laid out and fused.
         """
-        return self._insert(tuple(map(Pass.of, own)), self.find(before)[0])
+        return self._insert(tuple(_keeping_invariants(Pass.of(each)) for each in own), self.find(before)[0])
 
     def _insert(self, passes: tuple[Pass, ...], anchor: Pass | Pipeline) -> Pipeline:
         for position, item in enumerate(self.items):
@@ -177,6 +170,17 @@ def run_pass(each: Pass, module: Module, context: Context, path: tuple[str, ...]
         buffers=found if isinstance(found, BufferAssignment) else None,
         autotuning=found if isinstance(found, Autotuning) else None,
     )
+
+
+def _keeping_invariants(own: Pass) -> Pass:
+    """A user's pass may bring back a form that an earlier one removed, and that a kernel would get wrong."""
+
+    def run(editor: Editor, context: Context) -> Findings:
+        found = own.run(editor, context)
+        extract_from_new_reductions(editor)
+        return found
+
+    return replace(own, run=run, help=own.describe())
 
 
 def _checked(function: PassFunction, name: str) -> PassFunction:

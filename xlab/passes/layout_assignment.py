@@ -33,10 +33,10 @@ def assign_layouts(editor: Editor, context: Context) -> None:
             operands = editor.operands(dot)
             now = sides(dot.op, operands[0].array, operands[1].array)
             lhs, rhs = (side.transposed(side.best_order) for side in now)
-            if as_gemm(dot.op, now[0].shape, now[1].shape) or not as_gemm(
-                dot_of(dot.op, lhs, rhs), lhs.shape, rhs.shape
-            ):
-                continue
+            if as_gemm(dot.op, now[0].shape, now[1].shape):
+                continue  # The library takes it as it lies.
+            if not as_gemm(dot_of(dot.op, lhs, rhs), lhs.shape, rhs.shape):
+                continue  # No layout would help.
             for position, side in enumerate(now):
                 if not side.is_matrix:
                     key = operands[position].id, side.best_order

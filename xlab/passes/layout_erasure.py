@@ -51,6 +51,5 @@ def _reinterpret(value: Value, source: Shape, result: Shape) -> Value:
         memory = memory.reshape((result.elements, after.bits // before.bits))
     if before is not after:
         memory = Value(ops.BitcastConvert(after), memory)
-    return memory.reshape(result.sizes[axis] for axis in order).transpose(
-        map(order.index, range(result.rank))
-    )
+    stored = memory.reshape(result.sizes[axis] for axis in order)
+    return stored.transpose(map(order.index, range(result.rank)))

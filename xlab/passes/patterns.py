@@ -19,12 +19,12 @@ from typing import Any
 from xlab.errors import InvalidInputError
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Instruction
+from xlab.hlo.number_ranges import is_normal
 from xlab.hlo.ops import Op, Opaque
 from xlab.hlo.ops.elementwise import COMMUTATIVE
 from xlab.hlo.syntax import advice
 from xlab.hlo.syntax.advice import advised
 from xlab.hlo.syntax.attributes import OPCODES, arity
-from xlab.passes.number_ranges import is_normal
 from xlab.passes.values import Existing, constant
 
 #: Each name's instruction id, or ids for a starred name.

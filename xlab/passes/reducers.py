@@ -3,9 +3,9 @@
 from typing import Any
 
 from xlab.hlo.module import Computation
+from xlab.hlo.number_ranges import extremes
 from xlab.hlo.ops.elementwise import COMMUTATIVE
 from xlab.hlo.types import ElementType
-from xlab.passes.number_ranges import extremes
 
 
 def simple_opcode(reducer: Computation) -> str | None:

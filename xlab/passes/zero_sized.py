@@ -31,15 +31,11 @@ _PLUMBING = (
 @rule("any(*operands)")
 def empty_result(root: Value) -> Value | None:
     """an op that gives no elements -> an empty constant"""
-    if (
-        isinstance(root.op, _PLUMBING)
-        or any(leaf.elements for leaf in root.shape.leaves)
-        or not root.shape.leaves
-    ):
+    leaves = root.shape.leaves
+    if isinstance(root.op, _PLUMBING) or not leaves or any(leaf.elements for leaf in leaves):
         return None
     if isinstance(root.shape, Shape):
         return _nothing(root.shape)
-    leaves = root.shape.leaves
     return tuple_of(map(_nothing, leaves)) if leaves == root.shape.items else None
 
 

@@ -230,11 +230,9 @@ class _Addressing:
         check_axes("window axes", self.window_axes, rank)
         if list(self.window_axes) != sorted(self.window_axes):
             raise ShapeError(f"window axes must ascend, got {list(self.window_axes)}")
-        paired = (
-            [operand.sizes[a] for a in self.operand_batch],
-            [indices.sizes[a] for a in self.indices_batch],
-        )
-        if paired[0] != paired[1] or self.vector_axis in self.indices_batch:
+        operand_batch = [operand.sizes[axis] for axis in self.operand_batch]
+        indices_batch = [indices.sizes[axis] for axis in self.indices_batch]
+        if operand_batch != indices_batch or self.vector_axis in self.indices_batch:
             raise ShapeError(f"the batching axes of {operand} and {indices} must pair up")
 
     def windows_sizes(self, index_sizes: Sequence[int], window: Sequence[int]) -> tuple[int, ...]:

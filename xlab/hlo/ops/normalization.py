@@ -52,9 +52,10 @@ class BatchNorm(Op):
             statistics = [total(dy * normal), total(dy)]
             y = scale * inverse * (dy - (statistics[1] + normal * statistics[0]) / count)
         else:
-            mean = total(x) / count
-            statistics = [] if rest[1:] else [mean, total((x - mean) ** 2) / count]
-            mean, variance = rest[1:] or statistics
-            y = (x - mean) / np.sqrt(variance + self.epsilon) * scale + rest[0]
+            offset, *given = rest
+            mean = given[0] if given else total(x) / count
+            variance = given[1] if given else total((x - mean) ** 2) / count
+            statistics = [] if given else [mean, variance]
+            y = (x - mean) / np.sqrt(variance + self.epsilon) * scale + offset
         flat = [each.reshape(-1).astype(operands[1].dtype) for each in statistics]
         return one_or_many([y.astype(operands[0].dtype), *flat])

@@ -2,6 +2,9 @@
 
 rng-bit-generator is a pure function of its state, and gives XLA's own bits. Both of its algorithms encrypt a
 counter with a key, so every element can be computed on its own.
+
+`passes/expand/random_bits.py` builds the same rounds out of ops. The two share no code, so that this
+reference can catch a fault in that one.
 """
 
 import math
@@ -14,7 +17,7 @@ from xlab.hlo.numerics import convert, reinterpret, widen
 from xlab.hlo.ops.base import Op, Value, check_scalar_of
 from xlab.hlo.shapes import AnyShape, Shape, ShapeError, TupleShape
 from xlab.hlo.sizes import ceil_div
-from xlab.hlo.types import U32, U64
+from xlab.hlo.types import U32, U64, type_of
 
 Words = list[np.ndarray]
 
@@ -71,13 +74,13 @@ class RngBitGenerator(Op):
             raise ShapeError(f"gives a tuple of the next state {state} and an array, not {self.shape}")
         return self.shape
 
+    def is_supported(self, state: Shape) -> bool:
+        width = self.shape.leaves[1].element_type.bits
+        return state.element_type is U64 and state.sizes in ((2,), (3,)) and 8 <= width <= 64
+
     def evaluate(self, state: np.ndarray) -> Value:
         bits = self.shape.leaves[1]
-        if (
-            state.dtype != np.uint64
-            or state.shape not in ((2,), (3,))
-            or not 8 <= bits.element_type.bits <= 64
-        ):
+        if not self.is_supported(Shape(type_of(state.dtype), state.shape)):
             raise UnsupportedError("the state must be u64[2] or u64[3], and the bits 8 to 64 wide")
         generate = _three_fry_bits if self.algorithm == "rng_three_fry" else _philox_bits
         state, words = generate(state, bits)

@@ -271,7 +271,7 @@ class Scan(Op):
 
 def _has_narrow_floats(arrays: Sequence[np.ndarray]) -> bool:
     """Those stall if they are summed one by one: in bf16, 256 + 1 is 256."""
-    return any(type_of(each.dtype).is_float and each.itemsize < 4 for each in arrays)
+    return any(type_of(each.dtype).is_narrow_float for each in arrays)
 
 
 def _reduced_arrays(operands: Sequence[Shape]) -> Sequence[Shape]:

@@ -75,8 +75,10 @@ def cublas_call(
         )
     except (ValueError, LookupError, TypeError, ShapeError):
         return None  # It is configured in a way that this rule does not know.
-    if product is None or isinstance(root.shape, Shape):
-        return product and _fitting(root, product)
+    if product is None:
+        return None
+    if isinstance(root.shape, Shape):
+        return _fitting(root, product)
     workspaces = (constant(0, each.element_type).broadcast(each.sizes) for each in root.shape.leaves[1:])
     return _fitting(root, tuple_of([product, *workspaces]))
 

@@ -10,7 +10,7 @@ XLA's counterpart is RngBitGeneratorExpander.
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor
-from xlab.hlo.types import U64, element_type
+from xlab.hlo.types import element_type
 from xlab.passes.context import Context
 from xlab.passes.expand.random_bits import philox_bits, three_fry_bits
 from xlab.passes.rules import apply_rules, rule
@@ -21,7 +21,7 @@ from xlab.passes.values import Value, tuple_of
 def generate_bits(root: Value[ops.RngBitGenerator], state: Value) -> Value | None:
     """rng-bit-generator(state) -> (the state advanced, encrypt(key, counter + iota))"""
     shape = root.shape.leaves[1]
-    if state.type is not U64 or state.sizes not in ((2,), (3,)) or not 8 <= shape.element_type.bits <= 64:
+    if not root.op.is_supported(state.array):
         return None
     generate = three_fry_bits if root.op.algorithm == "rng_three_fry" else philox_bits
     after, words = generate([state.slice([i], [i + 1]).reshape(()) for i in range(state.sizes[0])], shape)

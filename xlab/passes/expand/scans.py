@@ -22,38 +22,40 @@ from xlab.passes.values import Existing, Function, Value, call, constant, tuple_
 def scan_as_loop(root: Existing[ops.Scan], operands: Sequence[Value]) -> Value | None:
     """scan(xs, init) -> a while loop over the slices of xs"""
     op, axis, step = root.op, root.op.dimension, root.callee()
-    inputs, outputs = len(operands) - op.num_carries, len(root.shape.leaves) - op.num_carries
+    input_count, output_count = len(operands) - op.num_carries, len(root.shape.leaves) - op.num_carries
     length = operands[0].sizes[axis]
     if length and _has_kernel(root):
         return None
 
     def body(state: Value) -> Value:
         trip, *values = state.items()
-        xs, carries, ys = values[:inputs], values[inputs : len(operands)], values[len(operands) :]
+        xs, carries, ys = values[:input_count], values[input_count : len(operands)], values[len(operands) :]
         position = length - 1 - trip if op.is_reverse else trip
 
         def starts(array: Value) -> list[Value]:
             return [position if each == axis else constant(0, S32) for each in range(array.rank)]
 
-        def one(array: Value) -> tuple[int, ...]:
+        def slice_sizes(array: Value) -> tuple[int, ...]:
             return (*array.sizes[:axis], 1, *array.sizes[axis + 1 :])
 
-        slices = [Value(ops.DynamicSlice(one(x)), x, *starts(x)) for x in xs]
+        slices = [Value(ops.DynamicSlice(slice_sizes(x)), x, *starts(x)) for x in xs]
         squeezed = [x.reshape(x.sizes[:axis] + x.sizes[axis + 1 :]) for x in slices]
         results = call(step, squeezed + carries).items()
         written = (
-            Value(ops.DynamicUpdateSlice(), y, new.reshape(one(y)), *starts(y))
-            for y, new in zip(ys, results[:outputs], strict=True)
+            Value(ops.DynamicUpdateSlice(), y, new.reshape(slice_sizes(y)), *starts(y))
+            for y, new in zip(ys, results[:output_count], strict=True)
         )
-        return tuple_of([trip + 1, *xs, *results[outputs:], *written])
+        return tuple_of([trip + 1, *xs, *results[output_count:], *written])
 
-    blank = [constant(0, each.element_type).broadcast(each.sizes) for each in root.shape.leaves[:outputs]]
+    blank = [
+        constant(0, each.element_type).broadcast(each.sizes) for each in root.shape.leaves[:output_count]
+    ]
     state = tuple_of([constant(0, S32), *operands, *blank])
     if length:
         condition = Function.of("scan_condition", [state.shape], lambda s: s.item(0).compare("LT", length))
         calls = [condition, Function.of("scan_body", [state.shape], body)]
         state = Value(ops.While("", "", length), state, calls=calls)
-    final = state.items()[1 + inputs :]
+    final = state.items()[1 + input_count :]
     results = final[op.num_carries :] + final[: op.num_carries]
     return results[0] if isinstance(root.shape, Shape) else tuple_of(results)
 

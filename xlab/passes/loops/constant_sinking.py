@@ -27,9 +27,8 @@ def sink_constants(editor: Editor, context: Context) -> None:
                 continue
             value = initial[slot]
             users = [each for each in editor.users(read) if each.id != result.id]
-            if (users or editor.is_root(read)) and (
-                value.splat is not None or isinstance(value.op, ops.Iota)
-            ):
+            is_free = value.splat is not None or isinstance(value.op, ops.Iota)
+            if is_free and (users or editor.is_root(read)):
                 twin = Builder(editor, read).build(Value(value.op, *(Value(x.op) for x in value.operands)))
                 editor.replace_uses(read, twin, None if editor.is_root(read) else users)
                 reason = Reason("element {slot} of the carry never changes from this constant", slot=slot)

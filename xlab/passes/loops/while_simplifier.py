@@ -13,7 +13,7 @@ XLA's counterpart is WhileLoopSimplifier.
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.passes.builder import substitute
-from xlab.passes.call_graph import all_instructions, count_callers, has_effects
+from xlab.passes.call_graph import all_instructions, count_callers, has_effects, must_run
 from xlab.passes.call_inliner import inline
 from xlab.passes.context import Context
 from xlab.passes.loops.loop import Loop
@@ -67,7 +67,7 @@ def _needed_slots(loop: Loop, used_after: set[int]) -> set[int]:
     editor, results = loop.editor, loop.results
     inside = editor.instructions(loop.op.body) + editor.instructions(loop.op.condition)
     pending = [results[slot] for slot in sorted(used_after)] + [editor.root(loop.op.condition)]
-    pending += (x for x in inside if x.op.has_side_effects or any(has_effects(editor, y) for y in x.op.calls))
+    pending += (each for each in inside if must_run(editor, each))
     needed, seen = set(used_after), set()
     while pending:
         each = pending.pop()

@@ -6,7 +6,8 @@ A float rule is exact only if it also holds for NaN, the infinities and -0, and 
 import math
 
 from xlab.hlo.editor import Reason
-from xlab.passes.number_ranges import extremes, holds, is_normal
+from xlab.hlo.number_ranges import holds, is_normal
+from xlab.passes.reducers import identity
 from xlab.passes.rules import Rewrite, rule
 from xlab.passes.values import Existing, Value
 
@@ -63,7 +64,7 @@ def bound_that_never_binds(root: Value, x: Value, bound: Value) -> Value | None:
         return x
     if bound.splat is None or x.type.kind == "complex":
         return None
-    return x if bound.splat.item() == extremes(x.type)[root.opcode == "minimum"] else None
+    return x if bound.splat.item() == identity(root.opcode, x.type) else None
 
 
 @rule("divide(x, divisor)")

@@ -1,4 +1,4 @@
-"""How axes correspond across a reshape."""
+"""How axes correspond across a reshape, and so how a reshape passes through a broadcast."""
 
 from collections.abc import Sequence
 
@@ -22,16 +22,16 @@ def matching_runs(before: Sizes, after: Sizes) -> list[tuple[list[int], list[int
     left, right = long_axes(before)[::-1], long_axes(after)[::-1]
     runs = []
     while left:
-        run: tuple[list[int], list[int]] = ([], [])
-        a = b = 1
-        while a != b or a == 1:
-            if a <= b:
-                run[0].append(left.pop())
-                a *= before[run[0][-1]]
+        old, new = [], []
+        old_size = new_size = 1
+        while old_size != new_size or old_size == 1:
+            if old_size <= new_size:
+                old.append(left.pop())
+                old_size *= before[old[-1]]
             else:
-                run[1].append(right.pop())
-                b *= after[run[1][-1]]
-        runs.append(run)
+                new.append(right.pop())
+                new_size *= after[new[-1]]
+        runs.append((old, new))
     return runs
 
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
+from xlab.hlo.number_ranges import extremes
 from xlab.hlo.ops.base import other_axes
 from xlab.hlo.types import S32, S64
-from xlab.passes.number_ranges import extremes
 from xlab.passes.rules import Rewrite, rule
 from xlab.passes.values import Existing, Value, call_elementwise, constant, iota
 

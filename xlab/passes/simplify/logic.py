@@ -4,7 +4,7 @@ import operator
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
-from xlab.passes.number_ranges import extremes
+from xlab.hlo.number_ranges import extremes
 from xlab.passes.rules import Rewrite, rule
 from xlab.passes.values import Value
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
+from xlab.hlo.number_ranges import extremes
 from xlab.hlo.ops.base import other_axes
 from xlab.hlo.shapes import TupleShape
 from xlab.hlo.types import F32
-from xlab.passes.number_ranges import extremes
 from xlab.passes.reducers import identity, simple_opcode
 from xlab.passes.rules import Rewrite, rule
 from xlab.passes.simplify.axes import long_axes, squeezed

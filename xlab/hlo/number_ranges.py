@@ -1,4 +1,4 @@
-"""What each element type can hold, for rules that must not lose a value."""
+"""What each element type can hold, for whatever must not lose a value."""
 
 from functools import cache
 from typing import Any
