@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 from xlab.errors import Error, InvalidInputError
 from xlab.export import dumping
@@ -49,6 +49,8 @@ from xlab.xla_history import XlaHistory
 
 Edges = Iterable[tuple[Reference, Reference]]
 OwnPasses = Sequence[Rule | PassFunction]
+#: What `explore` takes: a JAX function, a path, HLO text or a module.
+Program = Callable[..., Any] | str | os.PathLike[str] | Module
 
 
 def compile(
@@ -82,15 +84,27 @@ def compile(
     return compilation
 
 
+@overload
 def explore(
-    program: Callable[..., Any] | str | os.PathLike[str] | Module,
+    program: Program,
+    *args: Any,
+    options: Options | None = None,
+    passes: OwnPasses = (),
+    before: str = "layout",
+    compiler: Literal["xlab"] = "xlab",
+    **tracing: Any,
+) -> Compilation: ...
+@overload
+def explore(program: Program, *args: Any, compiler: Literal["xla"], **tracing: Any) -> XlaHistory: ...
+def explore(
+    program: Program,
     *args: Any,
     options: Options | None = None,
     passes: OwnPasses = (),
     before: str = "layout",
     compiler: Literal["xlab", "xla"] = "xlab",
     **tracing: Any,
-) -> Any:
+) -> Compilation | XlaHistory:
     """Trace a JAX function on `args`, or read a file or HLO text, then compile.
 
     The result is a Compilation. With `compiler="xla"`, the installed XLA compiles instead, and the result is
