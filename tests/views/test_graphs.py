@@ -7,7 +7,7 @@ import pytest
 import xlab
 from tests.corpus import case
 from tests.views.programs import HOSTILE, layers
-from xlab.views.graphs import layout
+from xlab.views.graphs import graphviz
 from xlab.views.graphs.excerpt import WHOLE
 from xlab.views.session import Session
 
@@ -73,16 +73,16 @@ def test_a_node_with_hundreds_of_operands_is_not_a_hairball():
 def test_a_layout_that_runs_out_of_time_is_an_error_and_the_next_one_works(monkeypatch):
     edges = " ".join(f"{a} -> {(a * 37 + b * 101) % 900};" for a in range(900) for b in range(4))
     with monkeypatch.context() as patch, pytest.raises(xlab.UnsupportedError, match="Graphviz"):
-        patch.setattr(layout, "TIME_LIMIT_S", 0.2)
-        layout.WORKER.ask(f"digraph {{ {edges} }}")
-    assert len(layout.WORKER.ask("digraph { 1 -> 2 }")["objects"]) == 2
+        patch.setattr(graphviz, "TIME_LIMIT_S", 0.2)
+        graphviz.WORKER.ask(f"digraph {{ {edges} }}")
+    assert len(graphviz.WORKER.ask("digraph { 1 -> 2 }")["objects"]) == 2
 
 
 def test_a_missing_system_library_is_named(monkeypatch, tmp_path):
     (tmp_path / "pygraphviz.py").write_text("raise ImportError('libgobject-2.0.so.0: cannot open')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(xlab.UnsupportedError, match=r"libgobject-2\.0.*apt install"):
-        layout._Worker().ask("digraph { 1 -> 2 }")
+        graphviz.Worker().ask("digraph { 1 -> 2 }")
 
 
 @pytest.mark.parametrize("name", ["steps", "fusion", "kernels", "cost", "what-if"])

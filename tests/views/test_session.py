@@ -10,7 +10,7 @@ from tests.corpus import case
 from xlab.history import History
 from xlab.record.profile import KernelTime, Profile
 from xlab.record.steps import Step
-from xlab.views.comparison import compare_outputs
+from xlab.views.measuring import compare_outputs
 from xlab.views.session import Session
 
 SPLIT = [["split", "exp.1", "div.7"]]
@@ -65,14 +65,19 @@ def test_a_loop_of_unknown_length_makes_costs_a_lower_bound():
     assert next(each for each in changes if each["label"] == "flops")["after"].startswith("at least")
 
 
-def measurable(history):
+def measurable(history, **how):
     """A subject whose "card" takes 100 µs a kernel, and whose outputs are the simulator's."""
     times = (
         KernelTime(name=k.name, emitter="", predicted_us=0, measured_us=100, spread_us=1, registers=40)
         for k in history.kernels
     )
     profile = Profile(
-        card="Test", target="h100", kernels=tuple(times), program_us=100 * len(history.kernels), samples=1
+        card="Test",
+        target="h100",
+        kernels=tuple(times),
+        program_us=100 * len(history.kernels),
+        samples=1,
+        **how,
     )
     return replace(
         history._subject(),
@@ -100,6 +105,30 @@ def test_measurements_are_labelled_apart_from_predictions(softmax):
     )
     names = [each["name"] for each in session.answer("chart", {"name": "kernels"})["data"]]
     assert names == [f"predicted for {softmax._record.target}", "measured on Test"]
+
+
+def test_a_recording_is_never_called_a_measurement():
+    c = xlab.explore(
+        "a = bf16[64,64] parameter(0)\nd = bf16[64,64] dot(a, a), lhs_contracting_dims={1}, "
+        "rhs_contracting_dims={0}"
+    )
+    first, second = (replace(measurable(c, recorded=True, date="2026-01-02"), profile=None) for _ in "12")
+    session, kernel = Session(first, {"Other": second}), {"id": c.kernels[0].instruction.id}
+    assert dict(session.answer("kernel", kernel)["facts"])["recorded"] == "100.0 µs on Test, 2026-01-02"
+    chosen = [each for each in session.answer("product", kernel)["candidates"] if each["isChosen"]]
+    assert {each["measured"] for each in chosen} == {"100.0 µs (recorded)"}
+    (figure,) = session.answer("measurement", {"edits": session.prepared["Other"]})
+    assert figure["label"] == "recorded on Test, 2026-01-02"
+    for name in ("kernels", "roofline"):
+        told = json.dumps(session.answer("chart", {"name": name}))
+        assert figure["label"] in told and "measured" not in told
+
+
+def test_a_recording_gives_way_where_both_variants_can_be_measured(softmax):
+    saved = replace(measurable(softmax, recorded=True), profile=measurable(softmax).last_profile)
+    assert Session(saved).answer("measurement", {"edits": SPLIT})[0]["label"] == "measured on Test"
+    figures = Session(replace(saved, profile=None)).answer("measurement", {"edits": SPLIT})
+    assert figures[0]["label"] == "recorded on Test → measured on Test"
 
 
 def test_nothing_is_shown_as_measured_without_a_measurement(softmax):
@@ -161,8 +190,8 @@ def test_every_query_of_an_export_has_an_answer(name, tmp_path, monkeypatch):
             raise
 
     monkeypatch.setattr(Session, "answer", strict)
-    monkeypatch.setattr("xlab.views.export.KERNELS_WITH_CODE", 1)
-    monkeypatch.setattr("xlab.views.export.FURTHER_PAGES", 10)
+    monkeypatch.setattr("xlab.views.page.KERNELS_WITH_CODE", 1)
+    monkeypatch.setattr("xlab.views.page.FURTHER_PAGES", 10)
     xlab.compile(case(name).module()).to_html(tmp_path / "page.html")
     assert not failures
 

@@ -46,7 +46,7 @@ class DumpedKernel(Kernel):
 
     @property
     def weight(self) -> float:
-        return self.plan.work.bytes_read + self.plan.work.bytes_written
+        return self.plan.work.bytes_moved
 
     def format_weight(self, weight: float | None = None) -> str:
         return format_bytes(int(self.weight if weight is None else weight))

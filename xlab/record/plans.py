@@ -47,6 +47,10 @@ class Work:
     recomputation: float = 1
     serial_steps: int = 1
 
+    @property
+    def bytes_moved(self) -> int:
+        return self.bytes_read + self.bytes_written
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:

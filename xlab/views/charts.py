@@ -9,8 +9,9 @@ from html import escape
 from typing import Any
 
 from xlab.record.lookup import lookup
-from xlab.record.wording import format_bytes, format_count, format_time
+from xlab.record.wording import dotted, format_bytes, format_count, format_time, plural
 from xlab.views import tables
+from xlab.views.measuring import provenance
 from xlab.views.metrics import FIGURES
 from xlab.views.source import frame_of, location
 from xlab.views.subject import Subject
@@ -70,7 +71,7 @@ def steps(subject: Subject) -> Chart:
 def kernels(subject: Subject) -> Chart:
     rows = _kernel_rows(subject)
     slowest = sorted(rows, key=lambda row: (-_time(row), -row["bytes"]))[:_BARS]
-    timings = _timings(rows)
+    timings = _timings(subject)
     by_bytes = [("bytes", f"moved by {subject.record.compiler}'s kernels; the dump has no times", MUTED)]
     places = list(range(len(slowest)))
     data = [
@@ -118,7 +119,7 @@ def roofline(subject: Subject) -> Chart:
             **_clicks("kernels", [row["id"] for row in rows]),
             **_hover([_describe(row) for row in rows]),
         }
-        for column, name, colour in _timings(rows)
+        for column, name, colour in _timings(subject)
     ]
     if not rows and subject.record.compiler != "xlab":
         note = f"{subject.record.compiler}'s dump has no kernel times. Measure them on a GPU for a roofline."
@@ -135,13 +136,16 @@ def _roofs(subject: Subject, least: float, most: float) -> list[dict[str, Any]]:
         return []
     bandwidth = target.bytes_per_us * 1e6
     # One issue slot can do a fused multiply-add, which is two flops.
-    roofs = {"16-bit matrix": target.matrix_flops_per_us * 1e6, "f32": 2 * target.operations_per_us * 1e6}
+    roofs = {
+        "16-bit matrix products": target.matrix_flops_per_us * 1e6,
+        "plain f32 arithmetic": 2 * target.operations_per_us * 1e6,
+    }
     left, right = min(least / 2, 0.1), 2 * max(most, *(each / bandwidth for each in roofs.values()))
     return [
         {
             "type": "scatter",
             "mode": "lines",
-            "name": f"{escape(target.label)}: memory, then {name} arithmetic",
+            "name": f"{escape(target.label)}'s limit for {name}",
             "x": [left, roof / bandwidth, right],
             "y": [left * bandwidth, roof, roof],
             "line": {"color": MUTED, "width": 1.5, "dash": dash},
@@ -213,10 +217,8 @@ def peak(subject: Subject) -> dict[str, Any]:
         {
             "id": each.instructions[0],
             "name": each.name,
-            "detail": " · ".join(
-                filter(
-                    None, [str(each.shape), each.role, location(frame_of(table, table[each.instructions[0]]))]
-                )
+            "detail": dotted(
+                str(each.shape), each.role, location(frame_of(table, table[each.instructions[0]]))
             ),
             "bytes": format_bytes(each.size),
             "share": each.size / max(live[0].size, 1),
@@ -225,7 +227,7 @@ def peak(subject: Subject) -> dict[str, Any]:
         if each.instructions
     ]
     return {
-        "caption": f"In use at the peak: {len(live)} buffers, {format_bytes(buffers.peak_bytes)}",
+        "caption": f"In use at the peak: {plural(len(live), 'buffer')}, {format_bytes(buffers.peak_bytes)}",
         "buffers": rows,
     }
 
@@ -239,22 +241,23 @@ def _time(row: Mapping[str, Any]) -> float:
     return row["predicted_us"] or row["measured_us"] or 0
 
 
-def _timings(rows: tables.Rows) -> list[tuple[str, str, str]]:
+def _timings(subject: Subject) -> list[tuple[str, str, str]]:
     """The column, label and colour of each kind of time that is known."""
-    known = (row for row in rows[:1] if row["predicted_for"])
-    timings = [("predicted_us", f"predicted for {escape(row['predicted_for'])}", PREDICTED) for row in known]
-    measured = (row for row in rows[:1] if row["measured_on"])
-    return timings + [
-        ("measured_us", f"measured on {escape(row['measured_on'])}", MEASURED) for row in measured
-    ]
+    record, timings = subject.record, []
+    if record.compiler == "xlab":
+        timings.append(("predicted_us", f"predicted for {escape(record.target)}", PREDICTED))
+    if profile := subject.last_profile():
+        timings.append(("measured_us", escape(provenance(profile)), MEASURED))
+    return timings
 
 
 def _describe(row: Mapping[str, Any]) -> str:
+    taken = "recorded" if row["recorded"] else "measured"
     lines = [
         f"{row['kernel']} ({row['emitter']}) {row['source']}",
         f"{format_count(row['flops'])} flops, {format_bytes(row['bytes'])}",
         f"predicted {format_time(row['predicted_us'])}" if row["predicted_us"] is not None else "",
-        f"measured {format_time(row['measured_us'])}" if row["measured_us"] is not None else "",
+        f"{taken} {format_time(row['measured_us'])}" if row["measured_us"] is not None else "",
         f"{row['launches']} launches" if row["launches"] != 1 else "",
     ]
     return "<br>".join(map(escape, filter(None, lines)))

@@ -9,14 +9,13 @@ from xlab.hlo.shapes import Shape
 from xlab.record.lineage import Moment
 from xlab.record.lookup import lookup
 from xlab.record.record import Record
-from xlab.record.wording import format_bytes, format_count
+from xlab.record.wording import format_bytes, format_count, listed
 from xlab.views.graphs.graph import shorten
 from xlab.views.kernels import predicted
 from xlab.views.source import frame_of, location, source_line
 from xlab.views.subject import Subject
 
 _LONGEST_LINE = 600
-_NAMES_LISTED = 3
 
 
 def instruction(subject: Subject, id: int, snapshot: int | None = None) -> dict[str, Any]:
@@ -31,10 +30,7 @@ def instruction(subject: Subject, id: int, snapshot: int | None = None) -> dict[
     launched = lookup(record.final).outermost(id).id if id in lookup(record.final) else None
     kernel = next((each for each in record.kernels if each.instruction.id == launched), None)
     if kernel is not None and launched == id:
-        facts.insert(
-            0,
-            ("predicted", f"{predicted(subject, kernel)} ({kernel.emitter})"),
-        )
+        facts.insert(0, ("predicted", f"{predicted(subject, kernel)} ({kernel.emitter})"))
     if own.metadata.op_name:
         facts.append(("op name", own.metadata.op_name))
     return {
@@ -96,9 +92,7 @@ def story(subject: Subject, id: int) -> list[dict[str, Any]]:
 def _tell(record: Record, moment: Moment) -> str:
     fate, known = moment.fate, record.lineage.instructions
     name = known[moment.id].name
-    others = ", ".join(known[id].name for id in fate.others[:_NAMES_LISTED]) + " …" * (
-        len(fate.others) > _NAMES_LISTED
-    )
+    others = listed([known[id].name for id in fate.others])
     after = lookup(record.steps[moment.step].after)
     if fate.kind == "moved":
         return f"{name} moves into {(after.fusion_of(moment.id) or after.home(moment.id)).name}"
@@ -115,12 +109,15 @@ def catalogue(subject: Subject) -> list[tuple[int, str, str, str, str]]:
     """Every instruction of any step, for the search box. Those of the final module come first."""
     record = subject.record
     final = lookup(record.final)
+
+    def is_wall(each: Instruction) -> bool:
+        if each.id not in final:
+            return False
+        return final.is_wall(each) or (each.opcode == "parameter" and final.fusion_of(each.id) is not None)
+
     rows = [
         (each.id, each.name, each.opcode, shorten(str(each.shape)), location(each.metadata.user_frame))
         for each in record.lineage.instructions.values()
-        if not (
-            each.id in final
-            and (final.is_wall(each) or (each.opcode == "parameter" and final.fusion_of(each.id)))
-        )
+        if not is_wall(each)
     ]
     return sorted(rows, key=lambda row: (row[0] not in final, row[3].endswith("[]")))

@@ -6,15 +6,15 @@ from xlab.analysis.indexing import operand_map
 from xlab.errors import InvalidInputError
 from xlab.record.at_fusion import before_fusion
 from xlab.record.decisions import Candidate, Decision
-from xlab.record.edges import kernel_edges
+from xlab.record.edges import Edge, kernel_edges
 from xlab.record.logged import LoggedDecision
 from xlab.record.lookup import lookup
 from xlab.record.record import Record
 from xlab.record.why import Why, describe_move, move_number, why_between
-from xlab.record.wording import format_bytes, format_count, format_time
+from xlab.record.wording import dotted, format_bytes, format_count, format_time
+from xlab.views.by_line import written_by_line
 from xlab.views.source import code, frame_of, location, source_line
 from xlab.views.subject import Subject
-from xlab.views.tables import written_by_line
 
 _ROWS_LISTED = 100
 #: What stands between two kernels for these reasons is not a decision that could go the other way.
@@ -72,8 +72,11 @@ def edge(subject: Subject, value: int, reader: int, within: int | None = None) -
             facts.append(("indexing", str(found)))
     answer: dict[str, Any] = {
         "headline": f"{second.name} reads {first.name}.",
-        **dict.fromkeys(("reason", "remedy"), ""),
-        **dict.fromkeys(("blocker", "move", "edit")),
+        "reason": "",
+        "remedy": "",
+        "blocker": None,
+        "move": None,
+        "edit": None,
         "facts": facts,
         "source": source_line(frame_of(table, first) if value in table else first.metadata.user_frame),
     }
@@ -87,6 +90,7 @@ def edge(subject: Subject, value: int, reader: int, within: int | None = None) -
             "reason": "This edge was copied before fusion ran. Ask about a copy, in a later step."
         }
     names = before_fusion(record).names
+    flip = ["split" if verdict.fused else "fuse", verdict.producer, verdict.consumer]
     can_flip = subject.what_if is not None and verdict.rule not in _NOT_DECISIONS
     return answer | {
         "headline": verdict.headline,
@@ -95,18 +99,14 @@ def edge(subject: Subject, value: int, reader: int, within: int | None = None) -
         "facts": _verdict_facts(record, verdict) + facts,
         "blocker": verdict.blocker and {"id": names[verdict.blocker], "name": verdict.blocker},
         "move": move_number(record, verdict.turning_point or verdict.decision),
-        "edit": ["split" if verdict.fused else "fuse", verdict.producer, verdict.consumer]
-        if can_flip
-        else None,
+        "edit": flip if can_flip else None,
     }
 
 
 def _verdict_facts(record: Record, verdict: Why) -> list[tuple[str, str]]:
-    facts = (
-        [(f"{record.compiler}'s {'move' if verdict.fused else 'rule'}", verdict.rule)]
-        if verdict.decision
-        else []
-    )
+    facts = []
+    if verdict.decision:
+        facts.append((f"{record.compiler}'s {'move' if verdict.fused else 'rule'}", verdict.rule))
     if verdict.limit is not None and verdict.actual is not None and verdict.actual != verdict.fused_us:
         facts.append(("limit", f"{format_count(verdict.limit)}, against {format_count(verdict.actual)} here"))
     if verdict.unfused_us is not None and verdict.fused_us is not None:
@@ -119,31 +119,9 @@ def _verdict_facts(record: Record, verdict: Why) -> list[tuple[str, str]]:
 
 
 def traffic(subject: Subject) -> dict[str, Any]:
-    record, table = subject.record, lookup(subject.record.final)
-    is_ours = record.compiler == "xlab"  # XLA's users know a kernel's name, and not those inside it
+    record = subject.record
     costliest = sorted(kernel_edges(record), key=lambda each: -each.bytes)[:_ROWS_LISTED]
-    edges = [
-        {
-            "value": each.value.id,
-            "reader": each.readers[0].id,
-            "within": each.consumer.instruction.id
-            if each.readers[0] is not each.consumer.instruction
-            else None,
-            "label": f"{(each.value if is_ours else each.producer).name} → {each.consumer.name}",
-            "rule": " · ".join(
-                filter(
-                    None,
-                    [
-                        why_between(record, each.value, each.consumer.instruction).rule,
-                        location(frame_of(table, each.value)),
-                    ],
-                )
-            ),
-            "bytes": format_bytes(each.bytes),
-            "share": each.bytes / max(costliest[0].bytes, 1),
-        }
-        for each in costliest
-    ]
+    edges = [_edge_row(record, each, most_bytes=costliest[0].bytes) for each in costliest]
     written = written_by_line(record)[:_ROWS_LISTED]
     lines = [
         {
@@ -156,3 +134,19 @@ def traffic(subject: Subject) -> dict[str, Any]:
         for each in written
     ]
     return {"edges": edges, "lines": lines}
+
+
+def _edge_row(record: Record, edge: Edge, most_bytes: int) -> dict[str, Any]:
+    reader, outer = edge.readers[0], edge.consumer.instruction
+    # XLA's users know a kernel's name, and not those inside it.
+    writer = edge.value if record.compiler == "xlab" else edge.producer
+    line = location(frame_of(lookup(record.final), edge.value))
+    return {
+        "value": edge.value.id,
+        "reader": reader.id,
+        "within": None if reader is outer else outer.id,
+        "label": f"{writer.name} → {outer.name}",
+        "rule": dotted(why_between(record, edge.value, outer).rule, line),
+        "bytes": format_bytes(edge.bytes),
+        "share": edge.bytes / max(most_bytes, 1),
+    }

@@ -1,18 +1,12 @@
 """What the Product view asks: a dot's scopes and iteration specs, one tile's walk, and the choices made."""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from xlab.analysis.affine import Expr, Variable, linearize
 from xlab.analysis.dimension_orders import Entry
 from xlab.analysis.dot_tiling import DotTiling, Scope
-from xlab.analysis.indexing_map import IndexingMap
 from xlab.errors import InvalidInputError
 from xlab.hlo import ops
 from xlab.hlo.module import Instruction
-from xlab.planning.accesses import Placed
 from xlab.planning.graph import Graph, Region
 from xlab.planning.library import plan_library
 from xlab.planning.matmul import MatmulPlan, arithmetic_for, plan_matmul
@@ -24,14 +18,14 @@ from xlab.planning.tuning import NO_TUNING
 from xlab.record.at_fusion import at_fusion
 from xlab.record.kernels import Kernel
 from xlab.record.plans import Launch
-from xlab.record.wording import format_bytes, format_time, plural, sentence
+from xlab.record.wording import format_time, plural, sentence
 from xlab.views.autotuning import tuned
-from xlab.views.kernels import body_of, find, operand_of
-from xlab.views.scopes import COLOURS, tiling_of
+from xlab.views.kernel_graph import as_known_outside, body_of
+from xlab.views.kernels import find
+from xlab.views.product_scopes import COLOURS, tiling_of
 from xlab.views.subject import Subject
+from xlab.views.tile_walks import walks
 
-#: The cells of an array's picture, and the steps of a block that are drawn in it.
-ROWS, COLUMNS, _STEPS_DRAWN = 24, 48, 48
 _TILINGS_LISTED = 6
 
 Json = dict[str, Any]
@@ -57,15 +51,11 @@ def product(subject: Subject, id: int) -> Json:
     return {
         "scopes": [_scope(kernel, region, tiling, scope) for scope in COLOURS],
         "tile": _tile(plan, is_real=plan is kernel.plan) if plan else "",
-        "walks": _walks(kernel, region, tiling, plan) if plan else [],
+        "walks": walks(kernel, region, tiling, plan) if plan else [],
         "stops": _stops(subject, dot) if dot else [],
         "candidates": _candidates(subject, kernel, region, tiling, plan) if subject.target else [],
         "edit": [other, dot.name] if dot and can_switch else None,
     }
-
-
-def _named(kernel: Kernel, instruction: Instruction) -> Instruction:
-    return operand_of(kernel, instruction) if isinstance(instruction.op, ops.Parameter) else instruction
 
 
 def _scope(kernel: Kernel, region: Region, tiling: DotTiling, scope: Scope) -> Json:
@@ -74,7 +64,7 @@ def _scope(kernel: Kernel, region: Region, tiling: DotTiling, scope: Scope) -> J
     arrays = [*tiling.parameters[scope], *(node.id for node in region.outputs if scope == "OUTPUT")]
     rows = []
     for node in (graph[id] for id in arrays if graph[id].elements > 1):
-        named = _named(kernel, node.instruction)
+        named = as_known_outside(kernel, node.instruction)
         for dimension, role in enumerate(roles):
             spec = tiling.spec(scope, node.id, dimension)
             for cells in map(_cells, spec) if spec else [["broadcast", "", "", "", ""]]:
@@ -120,85 +110,6 @@ def _tile(plan: MatmulPlan, is_real: bool) -> str:
     )
 
 
-def _walks(kernel: Kernel, region: Region, tiling: DotTiling, plan: MatmulPlan) -> list[Json]:
-    graph, tiles = region.graph, plan.tiles
-    sides = [
-        _values(each.free, 0, n) for each, n in zip(plan.operands, (tiles.rows, tiles.columns), strict=True)
-    ]
-    steps = np.unique(np.linspace(0, tiles.steps - 1, _STEPS_DRAWN).astype(int))
-    walks = []
-    for number, (operand, side) in enumerate(zip(plan.operands, sides, strict=True)):
-        first = graph[tiling.dot].operands[0] == operand.value.id
-        scope: Scope = (
-            "LHS" if first and (number == 0 or plan.operands[0].value.id != operand.value.id) else "RHS"
-        )
-        tiled = [[side, _values(plan.term, step * tiles.depth, tiles.depth)] for step in steps]
-        for id, index in _maps(region, tiling, scope, [operand.value]).items():
-            if id not in region.ids and graph[id].elements > 1:
-                walks.append(_picture(_named(kernel, graph[id].instruction), scope, index, tiled))
-    for id, index in _maps(region, tiling, "OUTPUT", list(plan.outputs)).items():
-        if (id not in region.ids or graph[id] in region.outputs) and graph[id].elements > 1:
-            walks.append(_picture(_named(kernel, graph[id].instruction), "OUTPUT", index, [sides]))
-    return walks
-
-
-def _maps(region: Region, tiling: DotTiling, scope: Scope, starts: list[Placed]) -> dict[int, IndexingMap]:
-    """The analysis has shown that one map serves each instruction of a scope."""
-    maps = {each.id: each.index for each in starts}
-    for node in reversed(region.members):
-        for id, step in node.edges if node.id in maps and node.id != tiling.dot else ():
-            maps.setdefault(id, maps[node.id].then(step) if step else maps[node.id])
-    return {id: index for id, index in maps.items() if id in tiling.orders[scope]}
-
-
-Values = tuple[Expr, np.ndarray]
-
-
-def _values(axis: Expr, start: int, count: int) -> Values:
-    return axis, np.arange(start, min(start + count, axis.high + 1))
-
-
-def _picture(array: Instruction, scope: Scope, index: IndexingMap, steps: list[list[Values]]) -> Json:
-    """The array with its last axis across and the others down, shrunk to a few cells."""
-    shape = array.shape.leaves[0]
-    width = shape.sizes[-1]
-    height = shape.elements // width
-    cells = np.zeros((min(height, ROWS), min(width, COLUMNS)), int)
-    touched = [_addresses(index, shape.sizes, *step) for step in steps]
-    for level, addresses in ((1, np.concatenate(touched)), (2, touched[0])):
-        cells[addresses // width * len(cells) // height, addresses % width * cells.shape[1] // width] = level
-    first, size = touched[0], shape.element_type.bytes
-    starts = first[np.diff(first, prepend=-2) != 1]
-    caption = "nothing at first"
-    if len(first):
-        caption = (
-            f"{plural(len(starts), 'run')} of {format_bytes(math.ceil(len(first) * size / len(starts)))}"
-        )
-        caption += (
-            f", {format_bytes(int(np.median(np.diff(starts))) * size)} apart" if len(starts) > 1 else ""
-        )
-    return {
-        "name": array.name,
-        "colour": COLOURS[scope],
-        "shape": str(shape),
-        "caption": caption,
-        "cells": cells.tolist(),
-    }
-
-
-def _addresses(index: IndexingMap, sizes: tuple[int, ...], first: Values, second: Values) -> np.ndarray:
-    grids = np.meshgrid(first[1], second[1])
-    values = {
-        x.atom: grid
-        for x, grid in zip((first[0], second[0]), grids, strict=True)
-        if isinstance(x.atom, Variable)
-    }
-    wanted = np.full(grids[0].shape, not index.is_empty)
-    for each in index.constraints:
-        wanted &= (each.low <= (x := each.expr.evaluate(values))) & (x <= each.high)
-    return np.unique(np.broadcast_to(linearize(index.results, sizes).evaluate(values), wanted.shape)[wanted])
-
-
 def _stops(subject: Subject, dot: Instruction) -> list[Json]:
     found = {
         (f"{each.producer} → {', '.join(each.consumers)}", each.refusal.rule): sentence(str(each.refusal))
@@ -216,15 +127,15 @@ def _candidates(
     measured = (
         {each.launches: each.timing.measured_us for each in reversed(search.search.trials)} if search else {}
     )
+    times = {launches: format_time(us) for launches, us in measured.items() if us is not None}
     if profile and (own := profile[kernel.name].measured_us) is not None:
-        measured[kernel.plan.launches] = own
+        times[kernel.plan.launches] = format_time(own) + (" (recorded)" if profile.recorded else "")
 
     def row(name: str, launches: tuple[Launch, ...], predicted_us: float) -> Json:
-        time = measured.get(launches)
         return {
             "name": name,
             "predicted": format_time(predicted_us),
-            "measured": "" if time is None else format_time(time),
+            "measured": times.get(launches, ""),
             "isChosen": launches == kernel.plan.launches,
         }
 

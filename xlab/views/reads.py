@@ -21,7 +21,8 @@ from xlab.planning.row import RowPlan
 from xlab.planning.transpose import TransposePlan
 from xlab.record.plans import Plan
 from xlab.record.wording import plural
-from xlab.views.kernels import body_of, find, operand_of
+from xlab.views.kernel_graph import as_known_outside, body_of
+from xlab.views.kernels import find
 from xlab.views.subject import Subject
 
 ROWS, COLUMNS = 8, 32
@@ -58,9 +59,8 @@ def reads(subject: Subject, id: int, row: int, column: int, warp: bool) -> dict[
         points = _evaluate(maps[parameter.id], chosen)
         at_least = "at least " * (len(points) >= _MOST_POINTS or not is_whole)
         caption = f"{parameter.shape}: {at_least}{plural(len(points), 'element')} read"
-        grids.append(
-            _grid(operand_of(kernel, parameter).name, caption, index_sizes(parameter), points, follow=True)
-        )
+        name = as_known_outside(kernel, parameter).name
+        grids.append(_grid(name, caption, index_sizes(parameter), points, follow=True))
     if not is_whole:
         notes.append("Some reads are left out: they follow no indexing map, or too many.")
     if any(each.opcode in ("gather", "scatter", "dynamic-slice", "dynamic-update-slice") for each in body):
@@ -115,9 +115,8 @@ def _evaluate(maps: list[IndexingMap], chosen: list[Point]) -> list[Point]:
     for each in maps:
         for point in chosen:
             pairs = zip(each.dimensions, point, strict=True)
-            fixed[each.substitute({d.atom: as_expr(x) for d, x in pairs if isinstance(d.atom, Variable)})] = (
-                point
-            )
+            index = {d.atom: as_expr(x) for d, x in pairs if isinstance(d.atom, Variable)}
+            fixed[each.substitute(index)] = point
     points: dict[Point, None] = {}
     for each, point in fixed.items():
         if len(points) < _MOST_POINTS:

@@ -2,6 +2,9 @@
 
 A small computation is drawn whole. A large one opens on an overview, or in a step on what changed, and the
 rest is a page away. The choices are few and discrete, so a picture stays put while the user clicks around it.
+
+A *stage* is the snapshot or the pair, a *part* one computation of it, and a *show* one way to pick that
+part's nodes: "overview", "changes", "all" or "scope:N". A *scene* is one page of a show, drawn.
 """
 
 from collections import Counter

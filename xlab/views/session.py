@@ -4,13 +4,13 @@ Every query carries the what-if edits of the variant that it is about. So nothin
 variant, undoing is only asking with fewer edits, and an exported page is just a set of answers.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from xlab.errors import InvalidInputError
-from xlab.record.wording import format_bytes, format_time, plural
-from xlab.views import charts, comparison, details, fusion, kernels, products, reads, steps
+from xlab.views import charts, comparison, details, fusion, kernels, measuring, products, reads, steps
 from xlab.views.comparison import Edit
+from xlab.views.outline import outline
 from xlab.views.scenes import Scenes
 from xlab.views.subject import Subject
 
@@ -19,6 +19,7 @@ Edits = tuple[Edit, ...]
 #: Variants past this many are forgotten, oldest first, and compiled again if they are wanted.
 _VARIANTS_KEPT = 12
 
+#: The queries that are functions of one subject, under their own names. `Session.answer` has the others.
 _QUERIES: Mapping[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (
@@ -56,7 +57,8 @@ class Session:
         subject = self.variant(edits)
         match name:
             case "outline":
-                return self._outline(subject)
+                prepared = [{"label": label, "edits": known} for label, known in self.prepared.items()]
+                return outline(subject) | {"prepared": prepared}
             case "scene" | "places":
                 if edits not in self._scenes:
                     self._scenes[edits] = Scenes(subject.record)
@@ -67,11 +69,14 @@ class Session:
                 label = next((label for label, known in self.prepared.items() if known == edits), "What if")
                 is_what_if = all(edit[0] not in ("history", "second opinion") for edit in edits)
                 return comparison.comparison(self.subject, subject, (self._title, label), is_what_if)
-            case "measurement" | "agreement":
-                return getattr(comparison, name)(self.subject, subject)
+            case "measurement":
+                return measuring.measurement(self.subject, subject)
+            case "agreement":
+                return measuring.agreement(self.subject, subject)
         return _QUERIES[name](subject, **given)
 
     def variant(self, edits: Edits) -> Subject:
+        """The subject after some edits. It is compiled from the variant that lacks only the last of them."""
         if (known := self._given.get(edits) or self._compiled.get(edits)) is not None:
             return known
         parent = self.variant(edits[:-1])
@@ -86,49 +91,3 @@ class Session:
             del self._compiled[oldest]
             self._scenes.pop(oldest, None)
         return variant
-
-    def _outline(self, subject: Subject) -> dict[str, Any]:
-        record = subject.record
-        slowest = max((each.weight for each in record.kernels), default=0) or 1
-        return {
-            "name": record.module.name,
-            "summary": _summary(subject),
-            "failure": record.failure,
-            "compiler": record.compiler,
-            "notes": list(subject.notes),
-            "isFragment": subject.is_fragment,
-            "fusionSnapshot": record.fusion_step,
-            "steps": [{"name": x.name, "path": x.path, "changed": x.changed} for x in record.steps],
-            "kernels": [
-                {
-                    "id": each.instruction.id,
-                    "name": each.name,
-                    "emitter": each.emitter,
-                    "time": each.format_weight(),
-                    "share": each.weight / slowest,
-                }
-                for each in record.kernels
-            ],
-            "canWhatIf": subject.what_if is not None,
-            "canAskXlab": subject.second_opinion is not None,
-            "canMeasure": subject.profile is not None,
-            "switchable": subject.switchable if subject.what_if else (),
-            "prepared": [{"label": label, "edits": edits} for label, edits in self.prepared.items()],
-        }
-
-
-def _summary(subject: Subject) -> str:
-    record = subject.record
-    if record.compiler != "xlab":
-        kernels = f" · {plural(len(record.kernels), 'kernel')}" * (not record.failure)
-        memory = f" · {format_bytes(record.buffers.total_bytes)} allocated" if record.buffers else ""
-        return f"compiled by {record.compiler} for {record.target}{kernels}{memory}"
-    if subject.is_fragment or record.failure:
-        return ""
-    time = format_time(record.estimate(record.final).predicted_us)
-    parts: Sequence[str] = [
-        f"{plural(len(record.kernels), 'kernel')} by {record.compiler}",
-        f"predicted {time} on {record.target}",
-        f"peak {format_bytes(record.buffers.peak_bytes)}" if record.buffers else "",
-    ]
-    return " · ".join(filter(None, parts))

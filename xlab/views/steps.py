@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 from xlab.hlo.module import Computation, Module
@@ -26,7 +27,7 @@ the program is predicted to take if it were launched as it then stands, each unf
 
 def step(subject: Subject, snapshot: int) -> dict[str, Any]:
     if not snapshot:
-        return {"help": _WHOLE_COMPILATION, "rules": []}
+        return {"summary": "", "help": _WHOLE_COMPILATION, "rules": []}
     own = subject.record.steps[snapshot - 1]
     fired: dict[str, list[tuple[int, ...]]] = {}
     for event in own.events:
@@ -35,7 +36,7 @@ def step(subject: Subject, snapshot: int) -> dict[str, Any]:
         {"rule": rule, "count": len(touched), "ids": list({id: None for ids in touched for id in ids})}
         for rule, touched in fired.items()
     ]
-    return {"help": own.help, "rules": rules}
+    return {"summary": " ".join(own.help.partition("\n\n")[0].split()), "help": own.help, "rules": rules}
 
 
 def firings(subject: Subject, snapshot: int, rule: str) -> list[dict[str, Any]]:
@@ -77,7 +78,7 @@ def text(subject: Subject, snapshot: int) -> list[str]:
     else:
         computations = reversed(list(record.lineage.snapshot(snapshot).computations.values()))
         lines = (line for each in computations for line in (f"%{each.name} {{", *_lines(each, "  "), "}", ""))
-    shown = [line for line, _ in zip(lines, range(MOST_LINES + 1), strict=False)]
+    shown = list(islice(lines, MOST_LINES + 1))
     cut = f"@@ Cut at {MOST_LINES:,} lines. str() of a module gives its whole text."
     return shown if len(shown) <= MOST_LINES else [*shown[:MOST_LINES], cut]
 

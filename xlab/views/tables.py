@@ -1,18 +1,16 @@
 """The data behind each chart and list, as rows that `pandas.DataFrame` takes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from xlab.analysis.cost import instruction_cost
-from xlab.hlo.module import Instruction
-from xlab.hlo.source import Frame
 from xlab.record.edges import kernel_edges, trip_counts
 from xlab.record.kernels import Kernel
 from xlab.record.lookup import lookup
-from xlab.record.record import Record
 from xlab.record.why import why_between
 from xlab.views.autotuning import autotuning
+from xlab.views.by_line import written_by_line
 from xlab.views.metrics import metrics
 from xlab.views.source import code, frame_of, location
 from xlab.views.subject import Subject
@@ -37,7 +35,10 @@ def steps(subject: Subject) -> Rows:
 
 
 def kernels(subject: Subject) -> Rows:
-    """One launch of each kernel. `launches` counts the trips of the loops around it, where they are known."""
+    """One launch of each kernel. `launches` counts the trips of the loops around it, where they are known.
+
+    `recorded` says that the measurement was read from a file.
+    """
     record, profile = subject.record, subject.last_profile()
     measured = {each.name: each for each in profile or ()}
     table, trips = lookup(record.final), trip_counts(record.final)
@@ -48,11 +49,12 @@ def kernels(subject: Subject) -> Rows:
             "source": location(frame_of(table, each.instruction)),
             "launches": trips.get(each.computation, 1),
             "flops": _flops(each),
-            "bytes": each.plan.work.bytes_read + each.plan.work.bytes_written,
+            "bytes": each.plan.work.bytes_moved,
             "predicted_us": each.predicted_us,
             "predicted_for": None if each.predicted_us is None else record.target,
             "measured_us": measured[each.name].measured_us if profile else None,
             "measured_on": profile.card if profile else None,
+            "recorded": profile.recorded if profile else None,
         }
         for each in record.kernels
     ]
@@ -101,32 +103,6 @@ def decisions(subject: Subject) -> Rows:
         }
         for each in subject.record.decisions
     ]
-
-
-@dataclass(frozen=True)
-class Written:
-    """The `values` that kernels write for one line of the user's, and their bytes over all trips."""
-
-    frame: Frame | None
-    values: tuple[Instruction, ...]
-    bytes: int
-
-
-def written_by_line(record: Record) -> list[Written]:
-    table, trips = lookup(record.final), trip_counts(record.final)
-    lines: dict[str, list[tuple[Instruction, int]]] = {}
-    for kernel in record.launched:
-        values = table.outputs(kernel.instruction)
-        # A kernel that updates an array in place writes less than the array holds.
-        share = min(kernel.plan.work.bytes_written / max(sum(each.shape.bytes for each in values), 1), 1)
-        for value in values:
-            size = round(value.shape.bytes * share) * trips.get(kernel.computation, 1)
-            lines.setdefault(str(value.metadata.user_frame), []).append((value, size))
-    found = []
-    for line in lines.values():
-        arrays, sizes = zip(*sorted(line, key=lambda pair: -pair[1]), strict=True)
-        found.append(Written(arrays[0].metadata.user_frame, arrays, sum(sizes)))
-    return sorted(found, key=lambda each: -each.bytes)
 
 
 def lines(subject: Subject) -> Rows:

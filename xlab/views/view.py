@@ -12,7 +12,7 @@ from xlab.errors import InvalidInputError
 from xlab.hlo.module import Module
 from xlab.record.kernels import Kernel
 from xlab.record.steps import Step
-from xlab.views.graphs.layout import WORKER
+from xlab.views.graphs.graphviz import WORKER
 from xlab.views.graphs.svg import Drawing, bars, picture
 from xlab.views.session import Session
 from xlab.views.subject import subject_around
@@ -53,7 +53,7 @@ class View:
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Save this view as one page that needs no kernel and no network."""
-        from xlab.views.export import page
+        from xlab.views.page import page
 
         write(path, page(self._session, self._tabs, self._selection))
 

@@ -139,7 +139,7 @@ def test_a_measurement_shows_in_the_views_and_is_saved(tmp_path):
     history = xlab.load_history(tmp_path / "lstm.xlab")
     (row,) = [each for each in history.rows("kernels") if each["measured_us"]]
     assert (row["kernel"], row["measured_us"], row["predicted_us"]) == ("gemm_fusion_dot", 5, None)
-    assert [each.name for each in history.chart("roofline").data] == ["measured on H100"]
+    assert [each.name for each in history.chart("roofline").data] == ["recorded on H100"]
     assert "XLA's kernels take 1280.0 µs" in repr(profile)
     assert history.last_profile == profile and history.last_profile.recorded
     assert not timing.why_no_gpu() or history.profile() is history.last_profile

@@ -40,11 +40,8 @@ def _route(layout: Layout, ends: tuple[Key, Key]) -> list[Point]:
     if source.x == target.x and target.y - source.y < 1.8 * _ROW:
         x, start, end = source.x + source.width / 2, source.y + source.height, target.y - _ARROW
         return [(x, start), (x, start), (x, end), (x, end), (x, target.y)]
-    right, start, end = (
-        source.x + source.width,
-        source.y + source.height * 0.7,
-        target.y + target.height * 0.3,
-    )
+    right = source.x + source.width
+    start, end = source.y + source.height * 0.7, target.y + target.height * 0.3
     if source.x == target.x:
         bulge = right + min(12 + (end - start) / 12, _ARCS + 10)
         return [(right, start), (bulge, start), (bulge, end), (right + _ARROW, end), (right, end)]

@@ -125,10 +125,7 @@ def _excerpt(graph: Graph, here: set[Key], drawn: set[tuple[Key, Key]]) -> Graph
         if target in here:
             stubs[target] += 1
             if stubs[target] <= _MOST_INPUTS:
-                origin, frame = graph.nodes[source], graph.nodes[target].frame
-                part.nodes[key := f"{source} to {target}"] = _stub(
-                    origin, frame if frame == origin.frame else None
-                )
+                part.nodes[key := f"{source} to {target}"] = _stub(graph.nodes[source], graph.nodes[target])
                 part.links[key, target] = link
     for target, count in stubs.items():
         if count > _MOST_INPUTS:
@@ -137,20 +134,20 @@ def _excerpt(graph: Graph, here: set[Key], drawn: set[tuple[Key, Key]]) -> Graph
     for source, readers in elsewhere.items():
         if graph.nodes[source].subtitle:
             (target, link), others = readers[0], len(readers) - 1
-            origin, frame = graph.nodes[target], graph.nodes[source].frame
-            stub = _stub(origin, frame if frame == origin.frame else None)
+            stub = _stub(graph.nodes[target], graph.nodes[source])
             part.nodes[key := f"{source} onward"] = replace(stub, note=f"+{others}" if others else "")
             part.links[source, key] = link
     return part
 
 
-def _stub(node: Node, frame: Key | None) -> Node:
+def _stub(node: Node, beside: Node) -> Node:
+    """The pill that stands for `node` next to another. It is inside a frame only if both are in that one."""
     styles = ("stub",) if node.subtitle else ("input",)
     return Node(
         shorten(node.name, 18) or node.title,
         id=node.id,
         ids=node.ids[:1],
-        frame=frame,
+        frame=node.frame if node.frame == beside.frame else None,
         styles=styles,
         opens="node:",
     )

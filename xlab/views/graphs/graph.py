@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction, Module
+from xlab.hlo.shapes import Shape
 from xlab.record.lookup import Lookup, lookup
+from xlab.record.wording import dotted
 
 #: An instruction's id, or a made-up name for a node that is not one.
 Key = int | str
@@ -87,8 +89,8 @@ def flatten(
         members = table.members(each)
         if isinstance(each.op, ops.Fusion) and is_open(each) and members:
             emitter, _, time = captions.get(each.id, "").partition(" · ")
-            parts = [shorten(each.name), "" if each.name.startswith(emitter) else emitter, time]
-            graph.frames[each.id] = " · ".join(filter(None, parts))
+            emitter = "" if each.name.startswith(emitter) else emitter
+            graph.frames[each.id] = dotted(shorten(each.name), emitter, time)
             graph.nodes.update((member.id, node_of(member, frame=each.id)) for member in members)
             shown_as.update((member.id, member.id) for member in members)
         else:
@@ -111,23 +113,22 @@ def node_of(instruction: Instruction, frame: int | None = None) -> Node:
     op, origin = instruction.op, instruction.origin
     ids = (instruction.id, origin) if frame is not None and origin is not None else (instruction.id,)
     styles = (_FAMILY_OF.get(op.opcode, "elementwise" if op.is_elementwise else "opaque"),)
-    if isinstance(op, ops.Constant) and instruction.shape.leaves and not op.is_elided:
-        scalar = instruction.shape.leaves == (instruction.shape,) and not instruction.array.sizes
-        if scalar:
-            return Node(_scalar(op), id=instruction.id, ids=ids, frame=frame, styles=styles)
+    is_scalar = isinstance(instruction.shape, Shape) and not instruction.shape.sizes
+    if isinstance(op, ops.Constant) and is_scalar and not op.is_elided:
+        return Node(_scalar(op), id=instruction.id, ids=ids, frame=frame, styles=styles)
     enters = isinstance(op, ops.While | ops.Conditional | ops.Call)
     opens = f"computation:{op.body if isinstance(op, ops.While) else op.calls[0]}" if enters else ""
     name, shape = instruction.name, shorten(str(instruction.shape))
     # "reshape reshape.7" would say it twice.
     note = name.removeprefix(op.opcode) if name.startswith(f"{op.opcode}.") else name
     return Node(
-        shorten(op.opcode),
-        shorten(note, 15),
-        shape,
-        instruction.id,
-        ids,
-        frame,
-        styles,
+        title=shorten(op.opcode),
+        note=shorten(note, 15),
+        subtitle=shape,
+        id=instruction.id,
+        ids=ids,
+        frame=frame,
+        styles=styles,
         opens=opens,
         name=name,
     )

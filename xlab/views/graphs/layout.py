@@ -1,22 +1,15 @@
 """Where nodes, links and frames go. Graphviz is told sizes and numbers only, never the user's text."""
 
-import atexit
-import json
 import math
-import subprocess
-import sys
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
-from xlab.errors import UnsupportedError
 from xlab.views.graphs.excerpt import connected, union
 from xlab.views.graphs.graph import Graph, Key, Node
+from xlab.views.graphs.graphviz import WORKER
 
-TIME_LIMIT_S = 10
 #: The advance of a monospaced character at the sizes in graph.css.
 TITLE_WIDTH, SMALL_WIDTH = 6.65, 5.75
 MARGIN, GAP = 10.0, 22.0
@@ -158,57 +151,3 @@ def _stacking(graph: Graph, keys: Sequence[Key]) -> list[tuple[Key, Key]]:
 @lru_cache(maxsize=256)
 def _graphviz(dot: str) -> dict[str, Any]:
     return WORKER.ask(dot)
-
-
-class _Worker:
-    """The Graphviz process. It starts on first use, and again after it crashed or ran out of time."""
-
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[str] | None = None
-        self._lock = threading.Lock()
-        atexit.register(self._stop)
-
-    def start(self) -> "subprocess.Popen[str]":
-        if self._process is None:
-            command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
-            pipe = subprocess.PIPE
-            self._process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
-            )
-        return self._process
-
-    def ask(self, dot: str) -> dict[str, Any]:
-        with self._lock:
-            process, answer = self.start(), ""
-            assert process.stdin is not None and process.stdout is not None
-            timer = threading.Timer(TIME_LIMIT_S, process.kill)
-            timer.start()
-            try:
-                print(dot, file=process.stdin, flush=True)
-                answer = process.stdout.readline()
-            except BrokenPipeError:
-                pass
-            finally:
-                timer.cancel()
-                if not answer:  # also after an interrupt, whose late answer would go to the next question
-                    self._stop()
-        if not answer:
-            raise UnsupportedError(
-                f"Graphviz failed on this graph, or took over {TIME_LIMIT_S} s to lay it out"
-            )
-        if "cannot_load" in (laid_out := json.loads(answer)):
-            self._stop()
-            raise UnsupportedError(
-                f"graphs are laid out by pygraphviz, which cannot be loaded: {laid_out['cannot_load']}. On a "
-                "minimal Debian or Ubuntu it needs `apt install libglib2.0-0 libxrender1 libxext6 libexpat1`."
-            )
-        return laid_out
-
-    def _stop(self) -> None:
-        if (process := self._process) is not None:
-            self._process = None
-            process.kill()
-            process.communicate()
-
-
-WORKER = _Worker()

@@ -83,10 +83,9 @@ def overview(
         kernels = [times[id] for id in group.members if id in times]
         inner = [each for id in group.members for each in table.members(table[id])]
         summary = f"{plural(len(kernels), 'kernel')} · {write(sum(kernels))}"
+        title = group.path[-1] if _is_name(group.path[-1]) else group.innermost or group.path[-1]
         graph.nodes[key := f"scope {number}"] = Node(
-            title=shorten(
-                group.path[-1] if _is_name(group.path[-1]) else group.innermost or group.path[-1], 24
-            ),
+            title=shorten(title, 24),
             subtitle=summary if kernels else plural(len(inner), "instruction"),
             ids=tuple(dict.fromkeys([*group.members, *(each.id for each in inner)])),
             frame=frame,
@@ -98,7 +97,12 @@ def overview(
 
     most = max(each.share for each in graph.nodes.values()) or 1
     graph.nodes = {key: replace(each, share=each.share / most) for key, each in graph.nodes.items()}
+    graph.links = dict.fromkeys(_main_inputs(graph, computation, home), Link())
+    return graph
 
+
+def _main_inputs(graph: Graph, computation: Computation, home: Mapping[int, Key]) -> list[tuple[Key, Key]]:
+    """One link into each group: from the one just before it if it reads that, else its frame's heaviest."""
     order = {key: number for number, key in enumerate(graph.nodes)}
     traffic: Counter[tuple[Key, Key]] = Counter()
     for each in computation:
@@ -106,7 +110,6 @@ def overview(
             if each.id in home and operand.id in home and order[home[operand.id]] < order[home[each.id]]:
                 traffic[home[operand.id], home[each.id]] += operand.shape.bytes
 
-    # Each group shows one input: the group just before it if it reads that, else its heaviest in the frame.
     def rank(ends: tuple[Key, Key]) -> tuple[bool, int]:
         return order[ends[1]] - order[ends[0]] == 1, traffic[ends]
 
@@ -115,8 +118,7 @@ def overview(
         for ends in sorted(traffic, key=rank)
         if rank(ends)[0] or graph.nodes[ends[0]].frame == graph.nodes[ends[1]].frame
     }
-    graph.links = dict.fromkeys(inputs.values(), Link())
-    return graph
+    return list(inputs.values())
 
 
 def _split(scope: Scope, paths: Mapping[int, Path]) -> list[Scope]:

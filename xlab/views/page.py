@@ -100,13 +100,9 @@ class _Crawl:
         return self._answers.ask(query, arguments | {"edits": self._edits})
 
     def run(self) -> None:
-        for name in (
-            "outline",
-            "moves",
-            "traffic",
-            "peak",
-            *(("comparison", "measurement", "agreement") if self._edits else ()),
-        ):
+        for name in ("outline", "moves", "traffic", "peak"):
+            self.ask(name)
+        for name in ("comparison", "measurement", "agreement") if self._edits else ():
             self.ask(name)
         for name in CHARTS:
             self.ask("chart", name=name)

@@ -1,19 +1,47 @@
-"""Two ways of cutting one program into kernels, tied together by the user's source lines.
+"""What each of the user's source lines costs: the kernels that work for it, and the bytes that they write.
 
-Two compilers share no names, but both hand each instruction's line down to the kernel that computes it.
+Lines are also what ties two compilers together. They share no names, but both hand each instruction's line
+down to the kernel that computes it.
 """
 
 from dataclasses import dataclass, field
 from typing import Any
 
+from xlab.hlo.module import Instruction
 from xlab.hlo.source import Frame
+from xlab.record.edges import trip_counts
 from xlab.record.lookup import lookup
 from xlab.record.record import Record
 from xlab.record.wording import format_bytes, plural
 from xlab.views.source import code, location
-from xlab.views.tables import written_by_line
 
 _LINES_LISTED = 60
+
+
+@dataclass(frozen=True)
+class Written:
+    """The `values` that kernels write for one line of the user's, and their bytes over all trips."""
+
+    frame: Frame | None
+    values: tuple[Instruction, ...]
+    bytes: int
+
+
+def written_by_line(record: Record) -> list[Written]:
+    table, trips = lookup(record.final), trip_counts(record.final)
+    lines: dict[str, list[tuple[Instruction, int]]] = {}
+    for kernel in record.launched:
+        values = table.outputs(kernel.instruction)
+        # A kernel that updates an array in place writes less than the array holds.
+        share = min(kernel.plan.work.bytes_written / max(sum(each.shape.bytes for each in values), 1), 1)
+        for value in values:
+            size = round(value.shape.bytes * share) * trips.get(kernel.computation, 1)
+            lines.setdefault(str(value.metadata.user_frame), []).append((value, size))
+    found = []
+    for line in lines.values():
+        arrays, sizes = zip(*sorted(line, key=lambda pair: -pair[1]), strict=True)
+        found.append(Written(arrays[0].metadata.user_frame, arrays, sum(sizes)))
+    return sorted(found, key=lambda each: -each.bytes)
 
 
 @dataclass
@@ -25,18 +53,12 @@ class _Line:
     bytes: int = 0
 
 
-def by_line(first: Record, second: Record, titles: tuple[str, str]) -> list[dict[str, Any]]:
+def compare_lines(first: Record, second: Record, titles: tuple[str, str]) -> list[dict[str, Any]]:
     """The lines on which the two differ most come first."""
     frames: dict[str, Frame] = {}
     sides = [_lines(each, frames) for each in (first, second)]
     pairs = {place: [side.get(place, _Line()) for side in sides] for place in frames}
-    ranked = sorted(
-        pairs.items(),
-        key=lambda item: (
-            -abs(item[1][0].bytes - item[1][1].bytes),
-            -abs(len(item[1][0].kernels) - len(item[1][1].kernels)),
-        ),
-    )
+    ranked = sorted(pairs.items(), key=lambda item: _gap(*item[1]), reverse=True)
     return [
         {
             "label": location(frames[place]),
@@ -49,6 +71,10 @@ def by_line(first: Record, second: Record, titles: tuple[str, str]) -> list[dict
         }
         for place, pair in ranked[:_LINES_LISTED]
     ]
+
+
+def _gap(first: _Line, second: _Line) -> tuple[int, int]:
+    return abs(first.bytes - second.bytes), abs(len(first.kernels) - len(second.kernels))
 
 
 def _lines(record: Record, frames: dict[str, Frame]) -> dict[str, _Line]:

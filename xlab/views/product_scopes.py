@@ -1,4 +1,8 @@
-"""The scopes of a kernel that is built around a matrix product, and their colours."""
+"""The scopes of a kernel that is built around a matrix product, and their colours.
+
+A *scope* is one side of the product with the instructions fused into it: the left factor, the right factor,
+or the result. `analysis/dot_tiling.py` finds them.
+"""
 
 from xlab.analysis.dimension_orders import Untileable
 from xlab.analysis.dot_tiling import DotTiling, Scope, analyze

@@ -1,0 +1,53 @@
+"""The first thing that the explorer asks: the lists of steps and kernels, and which buttons to offer."""
+
+from typing import Any
+
+from xlab.record.wording import dotted, format_bytes, format_time, plural
+from xlab.views.subject import Subject
+
+
+def outline(subject: Subject) -> dict[str, Any]:
+    record = subject.record
+    slowest = max((each.weight for each in record.kernels), default=0) or 1
+    return {
+        "name": record.module.name,
+        "summary": _summary(subject),
+        "failure": record.failure,
+        "compiler": record.compiler,
+        "notes": list(subject.notes),
+        "isFragment": subject.is_fragment,
+        "fusionSnapshot": record.fusion_step,
+        "steps": [{"name": x.name, "path": x.path, "changed": x.changed} for x in record.steps],
+        "kernels": [
+            {
+                "id": each.instruction.id,
+                "name": each.name,
+                "emitter": each.emitter,
+                "time": each.format_weight(),
+                "share": each.weight / slowest,
+            }
+            for each in record.kernels
+        ],
+        "canWhatIf": subject.what_if is not None,
+        "canAskXlab": subject.second_opinion is not None,
+        "canMeasure": subject.profile is not None,
+        "switchable": subject.switchable if subject.what_if else (),
+    }
+
+
+def _summary(subject: Subject) -> str:
+    record = subject.record
+    kernels, buffers = plural(len(record.kernels), "kernel"), record.buffers
+    if record.compiler != "xlab":
+        return dotted(
+            f"compiled by {record.compiler} for {record.target}",
+            "" if record.failure else kernels,
+            f"{format_bytes(buffers.total_bytes)} allocated" if buffers else "",
+        )
+    if subject.is_fragment or record.failure:
+        return ""
+    return dotted(
+        f"{kernels} by {record.compiler}",
+        f"predicted {format_time(record.estimate(record.final).predicted_us)} on {record.target}",
+        f"peak {format_bytes(buffers.peak_bytes)}" if buffers else "",
+    )
