@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -115,3 +116,23 @@ def test_compiling_and_running_text_imports_no_heavy_package():
     script = f"import sys, numpy, xlab; xlab.explore({SQUARE!r}).run(numpy.ones(8, 'f'), on='simulator'); "
     script += "assert not {'jax', 'anywidget', 'plotly'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_illegal_fusion_is_left_undone_with_a_warning_once():
+    module = xlab.parse(
+        """
+        less { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = pred[] compare(a, b), direction=LT }
+        ENTRY main {
+            x = f32[64,64] parameter(0)
+            sorted = f32[64,64] sort(x), dimensions={1}, to_apply=less
+            ROOT negated = f32[64,64] negate(sorted)
+        }
+        """
+    )
+    edges = [("sorted", "negated")]
+    with pytest.warns(UserWarning, match="sorted cannot be fused with negated: .*sort"):
+        variant = xlab.compile(module).what_if(fuse=edges)
+    with pytest.warns(UserWarning, match="sorted cannot be fused with negated"):
+        xlab.compile(module, xlab.Options(fuse=edges))
+    with warnings.catch_warnings(action="error"):
+        assert len(variant.what_if(disable_hlo_passes=["cse"]).kernels) == 2

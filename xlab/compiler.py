@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -78,6 +78,7 @@ def compile(
     compilation = Compilation(module, Context(options, target), PIPELINE.insert(*own, before=before))
     if options.fuse and compilation._record.fusion_step is None and not compilation.failure:
         warnings.warn("fuse is set, but the fusion pass did not run", stacklevel=2)
+    _warn_of_refusals(compilation, options.fuse)
     if dumping.is_wanted(options, module):
         compilation._dump = dumping.Dump(compilation._record, options, target)
         compilation._dump.write(compilation.save, compilation.to_html)
@@ -135,6 +136,12 @@ def explore(
         theirs = live.compile_module(with_bound_written_out(module))
         return XlaHistory(theirs.record, compile, theirs.executable, lambda: module)
     return compile(module, options, passes=passes, before=before)
+
+
+def _warn_of_refusals(compilation: Compilation, wanted: Collection[tuple[str, str]]) -> None:
+    for each in compilation.decisions:
+        if each.forced and each.refusal and (edge := (each.producer, *each.consumers)) in wanted:
+            warnings.warn(f"{edge[0]} cannot be fused with {edge[1]}: {each.refusal}", stacklevel=3)
 
 
 class Compilation(History):
@@ -236,8 +243,22 @@ class Compilation(History):
 
         The dots in `library` become cuBLASLt calls, and those in `matmul` generated kernels. All add to this
         compilation's own overrides, and win where the two disagree. The steps before the first difference are
-        reused.
+        reused. A fusion that is illegal is left undone, with a warning that says why.
         """
+        variant = self._vary(
+            fuse=fuse, split=split, disable_hlo_passes=disable_hlo_passes, library=library, matmul=matmul
+        )
+        _warn_of_refusals(variant, set(variant.options.fuse) - set(self.options.fuse))
+        return variant
+
+    def _vary(
+        self,
+        fuse: Edges = (),
+        split: Edges = (),
+        disable_hlo_passes: Iterable[str] = (),
+        library: Iterable[Reference] = (),
+        matmul: Iterable[Reference] = (),
+    ) -> Compilation:
         old = self.options
         new = Options(
             fuse=self._edges("fuse", fuse),
@@ -329,7 +350,7 @@ class Compilation(History):
             self.options,
             self._context.target,
             switchable=tuple(dict.fromkeys(each.name for each in passes if not each.required)),
-            what_if=lambda **changes: self.what_if(**changes)._subject(),
+            what_if=lambda **changes: self._vary(**changes)._subject(),
             profile=self.profile if can_measure else None,
             last_profile=lambda: self._last_profile,
             outputs=self._made_up_outputs if can_measure else None,

@@ -14,6 +14,7 @@ from xlab.record.names import Reference, resolve_edge
 from xlab.record.record import Record
 from xlab.record.steps import Step
 from xlab.record.why import Why, why
+from xlab.record.wording import plural
 from xlab.views.subject import Subject, register
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ class History:
         return self.view()._repr_mimebundle_() | {"text/plain": repr(self)}
 
     def __repr__(self) -> str:
-        outcome = f"stopped: {self.failure}" if self.failure else f"{len(self.kernels)} kernels"
+        outcome = f"stopped: {self.failure}" if self.failure else plural(len(self.kernels), "kernel")
         return f"<{type(self).__name__} of {self._record.module.name}: {len(self.steps)} steps, {outcome}>"
 
     def _edge(self, producer: Reference, consumer: Reference) -> tuple[str, str]:

@@ -42,13 +42,13 @@ class SavedCompilation(Compilation):
             return self._last_profile
         return super().profile(*arrays)
 
-    def what_if(self, **changes: Any) -> Compilation:
+    def _vary(self, *edges: Any, **changes: Any) -> Compilation:
         if self._saved_passes:
             raise UnsupportedError(
                 f"this compilation ran a user's own pass, '{self._saved_passes[0]}', whose code no file "
                 "holds. Compile steps[0].before again with that pass"
             )
-        return super().what_if(**changes)
+        return super()._vary(*edges, **changes)
 
     def _rerun(self, *_: Any) -> None:
         """Bisection then names the step, but no rule."""
