@@ -141,6 +141,8 @@ def test_results_are_fresh_and_tuples_nest():
     [
         ([ONES], r"takes 3 arguments \(f32\[2\], s32\[\], f32\[2\]\), got 1"),
         ([np.ones(2), 1, ONES], r"argument 0 \('x'\) must be f32\[2\].*got float64 of shape \(2,\)"),
+        ([np.ones(2), 1, ONES], r'Convert it with .astype\("float32"\)'),
+        ([[1.0, 2.0], 1, [1.0, 2.0]], "got 5. A list counts as its items"),
         ([ONES, 1, ONES[:1]], r"argument 2 .* got float32 of shape \(1,\)"),
         ([ONES, 1.5, ONES], r"argument 1 .* must be s32\[\].*got a Python float"),
         ([ONES, 2**40, ONES], "does not fit"),

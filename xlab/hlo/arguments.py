@@ -37,7 +37,9 @@ def check_arguments(module: Module, arguments: Sequence[Any]) -> list[Any]:
     if len(given) != len(wanted):
         shapes = ", ".join(str(shape) for _, shape in wanted[:8]) + ", ..." * (len(wanted) > 8)
         count = f"{len(wanted)} argument{'s' * (len(wanted) != 1)}"
-        raise InvalidInputError(f"{module.name} takes {count} ({shapes}), got {len(given)}")
+        numbers = sum(isinstance(each, int | float) for each in given)
+        advice = ". A list counts as its items, so make it an array first" * (numbers > len(wanted))
+        raise InvalidInputError(f"{module.name} takes {count} ({shapes}), got {len(given)}{advice}")
     arrays = iter([_checked(number, value, *wanted[number]) for number, value in enumerate(given)])
     return [*(_nest(each.shape, arrays) for each in parameters), *module.bound]
 
@@ -83,6 +85,8 @@ def _checked(number: int, value: Any, parameter: Instruction, shape: Shape) -> A
         if (name is None or name == dtype.name) and tuple(value.shape) == shape.sizes:
             return np.asarray(value) if isinstance(value, np.generic) else value
         found = f"{name or dtype.name} of shape {tuple(value.shape)}"
+        if tuple(value.shape) == shape.sizes and isinstance(value, np.ndarray | np.generic):
+            found += f'. Convert it with .astype("{dtype.name}")'
     elif not shape.rank and type(value) in _NUMBERS.get(shape.element_type.kind, ()):
         try:
             return np.asarray(value, dtype)
