@@ -24,6 +24,11 @@ def training_step(layers: int) -> str:
     return str(xlab.trace(gpt.fn, *(each.spec for each in gpt.args(dtype, layers, *sizes))))
 
 
+def peak_megabytes() -> float:
+    """The most memory that this process has had. Linux counts it in kilobytes, and macOS in bytes."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
 def measure(text: str, limit: float | None) -> dict[str, float]:
     started = time.perf_counter()
     module = xlab.parse(text)
@@ -38,9 +43,7 @@ def measure(text: str, limit: float | None) -> dict[str, float]:
         "parse s": parsed - started,
         "passes s": finished - parsed,
         "passes CPU s": finished_cpu - parsed_cpu,
-        # Linux counts in kilobytes, macOS in bytes.
-        "memory MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        / (1e6 if sys.platform == "darwin" else 1e3),
+        "memory MB": peak_megabytes(),
         "scratch MB": compiled.buffers.scratch_bytes / 1e6,
     }
     if limit is not None:

@@ -17,7 +17,9 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tests.browser.lab import chromium, jupyter_lab, open_tab, settled, watched_page
+from playwright.sync_api import Locator
+
+from tests.browser.lab import Notebook, chromium, jupyter_lab, open_tab, settled, watched_page
 
 COMPILE = """
 import xlab
@@ -38,11 +40,11 @@ TIMED = """async (element) => {{
 }}"""
 
 
-def timed(element, is_done: str, act: str = "element.click()") -> float:
+def timed(element: Locator, is_done: str, act: str = "element.click()") -> float:
     return element.evaluate(TIMED.format(act=act, is_done=is_done))
 
 
-def measure(notebook, name: str, folder: Path) -> dict[str, str]:
+def measure(notebook: Notebook, name: str, folder: Path) -> dict[str, str]:
     notebook.run(COMPILE.format(name=name))
     notebook.write("c")
     body = notebook.page.locator("body")
@@ -66,7 +68,7 @@ def measure(notebook, name: str, folder: Path) -> dict[str, str]:
     }
 
 
-def measure_on_the_card(notebook) -> str | None:
+def measure_on_the_card(notebook: Notebook) -> str | None:
     notebook.run(COMPILE.format(name="softmax"))
     explorer = open_tab(notebook.explorer("c"), "Fusion")
     exponential = explorer.locator(".xlab-node", has_text="exponential").get_attribute("data-id")
@@ -76,7 +78,7 @@ def measure_on_the_card(notebook) -> str | None:
     return f"{ms:.0f} ms: {' '.join(' '.join(figures).split())}" if "measured" in figures[-1] else None
 
 
-def _flip(explorer, link=None):
+def _flip(explorer: Locator, link: Locator | None = None) -> Locator:
     """Select an edge, by default the costliest or one out of a reduction, and give its what-if button."""
     listed = explorer.locator(".xlab-side .xlab-item")
     if link is None and listed.count():

@@ -49,7 +49,9 @@ NOTICEABLE = 0.05
 #: The flips of each kind that are drawn from one program. Whole models are slow to compile again.
 DRAWS = {"memory": 6, "matmul": 6, "model": 2, "awkward": 2}
 _NOT_COMPUTED = ("parameter", "constant", "tuple", "get-tuple-element", "while", "conditional", "call")
+_TIMES = ("predicted_us", "measured_us")
 
+#: The lock by which workers take turns on the card.
 _turn: Any = None
 
 
@@ -123,9 +125,6 @@ def report(results: Sequence[Result]) -> Iterator[str]:
     yield from (f"On {each['card']}, predicted for {each['target']}." for each in list(programs.values())[:1])
 
 
-_TIMES = ("predicted_us", "measured_us")
-
-
 def _error(kernel: Result) -> float:
     return abs(kernel["predicted_us"] - kernel["measured_us"]) / kernel["measured_us"]
 
@@ -172,7 +171,8 @@ def draw_edges(compiled: xlab.Compilation, count: int) -> dict[str, list[tuple[s
     ]
     random.Random(SEED).shuffle(edges)
     fused: list[tuple[str, str]] = []
-    priced, unpriced = fused.copy(), fused.copy()
+    priced: list[tuple[str, str]] = []
+    unpriced: list[tuple[str, str]] = []
     for edge in edges:
         why = compiled.why(*edge)
         (fused if why.fused else unpriced if why.fused_us is None else priced).append(edge)

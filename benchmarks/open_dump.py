@@ -8,8 +8,6 @@ and as an archive. Each is measured in a fresh process. Times and memory are run
 
 import argparse
 import multiprocessing
-import resource
-import sys
 import tarfile
 import tempfile
 import time
@@ -17,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import xlab
+from benchmarks.compile_time import peak_megabytes
 
 ARCHIVE = Path(__file__).with_name("gpt_grad_dump.tar.xz")
 
@@ -25,9 +24,8 @@ def measure(path: Path) -> list[str]:
     started, started_cpu, lines = time.perf_counter(), time.process_time(), []
 
     def reached(what: str) -> None:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
         wall, cpu = time.perf_counter() - started, time.process_time() - started_cpu
-        lines.append(f"  {what:<44}{wall:6.1f} s{cpu:6.1f} s of CPU{peak:6.0f} MB")
+        lines.append(f"  {what:<44}{wall:6.1f} s{cpu:6.1f} s of CPU{peak_megabytes():6.0f} MB")
 
     history = xlab.load_history(path)
     reached(f"open, with {len(history.steps)} steps")
@@ -49,9 +47,8 @@ def main() -> None:
         if given is None:
             with tarfile.open(ARCHIVE) as tar:
                 tar.extractall(folder, filter="data")
-        for label, path in (
-            {str(given): given}.items() if given else [("folder", folder), ("archive", ARCHIVE)]
-        ):
+        dumps = {str(given): given} if given else {"folder": folder, "archive": ARCHIVE}
+        for label, path in dumps.items():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 print(label, *pool.submit(measure, Path(path)).result(), sep="\n")
 

@@ -35,6 +35,7 @@ from xlab.runtime.runner import Runner
 from xlab.runtime.stopwatch import Stopwatch
 from xlab.runtime.thunks import emit_thunks
 
+#: What `difference` computes, as a program, so that large outputs need not leave the card.
 _DIFFERENCE = """HloModule difference
 add {{
   a = {real}[] parameter(0)
