@@ -8,7 +8,9 @@ import pytest
 
 import xlab
 from tests.corpus import FOLDER, assert_close, case
+from tests.frontend.dumps.samples import archive
 from xlab.cli.main import main
+from xlab.record.profile import Profile
 from xlab.runtime.card import why_no_gpu
 
 SOFTMAX = case("softmax")
@@ -116,12 +118,46 @@ def test_explore_opens_a_dump_folder(cli, tmp_path):
     assert "nothing to run" in cli("run", "dump", status=2)
 
 
+def test_index_picks_a_dumps_module(cli, tmp_path):
+    for number, text in enumerate([HLO.read_text(), str(xlab.parse(NEGATE.format("f32[4]")))]):
+        (tmp_path / f"module_000{number}.f.before_optimizations.txt").write_text(text)
+    assert "negate" not in cli("opt", ".", "--stage", "hlo")
+    assert "negate" in cli("opt", ".", "--stage", "hlo", "--index", 1)
+
+
+@pytest.mark.parametrize("command", ["explore", "run"])
+def test_an_output_never_overwrites_the_program(cli, tmp_path, command):
+    (tmp_path / "a.hlo").write_text(text := NEGATE.format("f32[4]"))
+    assert "would overwrite" in cli(command, "a.hlo", "-o", "./a.hlo", status=2)
+    assert (tmp_path / "a.hlo").read_text() == text
+
+
+@pytest.mark.skipif(not why_no_gpu(), reason="there is a GPU")
+@pytest.mark.parametrize("compiler", ["xlab", "XLA"])
+def test_profile_says_that_a_saved_one_is_recorded(cli, compiler):
+    history = xlab.explore(HLO) if compiler == "xlab" else xlab.load_history(archive("int8_matmul"))
+    history._last_profile = Profile(
+        card="Test", target="h100", kernels=(), program_us=5, samples=1, date="2026-01-02"
+    )
+    history.save("saved.xlab")
+    assert cli("profile", "saved.xlab").startswith("Recorded on 2026-01-02")
+    report = json.loads(cli("profile", "saved.xlab", "--json"))
+    assert (report["recorded"], report["date"], report["program_us"]) == (True, "2026-01-02", 5)
+
+
 @pytest.mark.parametrize(
     ("words", "stdin", "status", "message"),
     [
         (["optt"], "", 2, "invalid choice"),
         (["opt", "absent.hlo"], "", 2, "absent.hlo: cannot read"),
         (["opt"], "", 2, "standard input: the file is empty"),
+        (["opt", HLO.with_suffix(".hl")], "", 2, "Did you mean 'softmax.hlo'"),
+        (["explore"], '"""A model."""\nimport jax\n', 2, "this is Python"),
+        (["explore"], '{\n "cells": []}', 2, "this is a notebook"),
+        (["explore"], "<!DOCTYPE html><html>", 2, "this is a web page"),
+        (["explore", ARRAYS], "", 2, "holds arrays"),
+        (["explore", HLO, "page.html"], "", 2, "an output follows -o"),
+        (["run", HLO, ARRAYS], "", 2, "and arrays --inputs"),
         (["opt"], "x = f32[4] parametr(0)", 2, "line 1"),
         (["opt", HLO, "--stage", "sass"], "", 2, "the stages are"),
         (["opt", HLO, "--passes", "algsim"], "", 2, "Did you mean 'algsimp'"),

@@ -85,9 +85,10 @@ def test_several_modules(text, tmp_path):
         (b"ML\xefR\x00\x01", "XLA cannot read this StableHLO"),
         (MLIR[:-400].replace("stablehlo.", "stable.").encode(), r"StableHLO: line \d+, column \d+: "),
         (b'name: "m"\nentry_computation_name: "main"\n', "proto in text form"),
-        (b"import jax\n", "line 1, column 8: expected '{'"),
+        (b"plain words\n", "line 1, column 7: expected '{'"),
+        (b"import jax\n", "this is Python, not HLO"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_files_name_the_cause(content, message, tmp_path):
     (path := tmp_path / "bad.hlo").write_bytes(content)

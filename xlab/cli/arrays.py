@@ -14,7 +14,7 @@ from xlab.hlo.module import Module
 from xlab.hlo.shapes import Shape
 from xlab.hlo.types import type_of
 from xlab.runtime.made_up import made_up_on_host
-from xlab.storage.archive import replacing
+from xlab.storage.replacing import replacing
 
 #: A summary lists the values of a result with at most this many.
 _MOST_VALUES = 64
@@ -59,9 +59,10 @@ def portable(array: np.ndarray) -> np.ndarray:
 def summary(array: np.ndarray) -> dict[str, Any]:
     """The figures are of the finite elements, and of magnitudes where those are complex."""
     values = portable(array).reshape(-1)
-    values = (
-        np.abs(values) if values.dtype.kind == "c" else values.astype(int) if values.dtype == bool else values
-    )
+    if values.dtype.kind == "c":
+        values = np.abs(values)
+    elif values.dtype == bool:
+        values = values.astype(int)
     finite = values[np.isfinite(values)]
     found: dict[str, Any] = {
         "shape": str(Shape(type_of(array.dtype), array.shape)),

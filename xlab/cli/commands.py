@@ -19,22 +19,25 @@ from xlab.hlo.interpreter import evaluate
 from xlab.options import Options
 from xlab.passes.driver import Pipeline
 from xlab.passes.pipeline import PIPELINE
-from xlab.record.wording import format_bytes
+from xlab.record.wording import format_bytes, plural
 from xlab.runtime.runner import choose_place
 from xlab.runtime.trees import flatten
-from xlab.storage.archive import replacing
+from xlab.storage.replacing import replacing
+from xlab.xla_history import XlaHistory
 
 _NEEDS_EVERY_PASS = ("optimized_hlo_proto_serialized", "llvm_ir", "ptx")
 
 
 def explore(arguments: Namespace, options: Options) -> None:
     """Write the explorer as one page that needs no kernel and no network."""
+    programs.check_output_spares_file(arguments)
     found = programs.read(arguments, options)
     history = found if isinstance(found, History) else compiler.compile(found, options)
     history.to_html(arguments.output)
     if history.failure:
         warnings.warn(f"the page ends where the compilation stopped: {history.failure}", stacklevel=1)
-    print(f"{arguments.output}: {len(history.steps)} steps, {len(history.kernels)} kernels")
+    counts = f"{plural(len(history.steps), 'step')}, {plural(len(history.kernels), 'kernel')}"
+    print(f"{arguments.output}: {counts}. Open it in a browser.")
 
 
 def opt(arguments: Namespace, options: Options) -> None:
@@ -55,12 +58,10 @@ def opt(arguments: Namespace, options: Options) -> None:
         result = export(replace(record, module=record.final), stage)
     elif isinstance(found, History):
         result = found.ir(stage)
+    elif stage in INPUT_STAGES:
+        result = INPUT_STAGES[stage](found)
     else:
-        result = (
-            INPUT_STAGES[stage](found)
-            if stage in INPUT_STAGES
-            else compiler.compile(found, options).ir(stage)
-        )
+        result = compiler.compile(found, options).ir(stage)
     data = result.encode() if isinstance(result, str) else result
     if arguments.output in (None, "-"):
         sys.stdout.buffer.write(data)
@@ -83,16 +84,13 @@ def compile(arguments: Namespace, options: Options) -> None:
         return
     memory = format_bytes(executable.total_bytes)
     print(f"{record.module.name} is predicted to take {total:.1f} µs on {record.target}, and needs {memory}.")
-    _print_table(
-        [
-            ("kernel", "emitter", "predicted µs"),
-            *((x.name, x.emitter, f"{x.predicted_us:.1f}") for x in record.kernels),
-        ]
-    )
+    cells = [(x.name, x.emitter, f"{x.predicted_us:.1f}") for x in record.kernels]
+    _print_table([("kernel", "emitter", "predicted µs"), *cells])
 
 
 def run(arguments: Namespace, options: Options) -> None:
     """Run the program, and print a summary of each result."""
+    programs.check_output_spares_file(arguments)
     found = programs.read(arguments, options)
     module, on = programs.module_of(found), arguments.on or choose_place(None)
     if on == "interpreter":
@@ -122,12 +120,12 @@ def profile(arguments: Namespace, options: Options) -> None:
     """Time each kernel on the GPU. With no GPU, show the profile that an .xlab file holds."""
     found = programs.read(arguments, options)
     inputs = arrays.read(arguments.inputs, programs.module_of(found)) if arguments.inputs else []
-    compilation = programs.compiled(found, options)
-    measured = compilation.profile(*inputs)
+    history = found if isinstance(found, XlaHistory) else programs.compiled(found, options)
+    measured = history.profile(*inputs)
     if arguments.output:
-        compilation.save(arguments.output)
+        history.save(arguments.output)
     if arguments.json:
-        names = ("card", "target", "program_us", "measured_us", "predicted_us", "samples")
+        names = ("card", "date", "recorded", "target", "program_us", "measured_us", "predicted_us", "samples")
         _print_json({name: getattr(measured, name) for name in names} | {"kernels": measured.rows()})
     else:
         print(measured)

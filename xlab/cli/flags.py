@@ -23,6 +23,9 @@ class Parser(argparse.ArgumentParser):
         raise InvalidInputError(f"{message}. See {self.prog} --help")
 
     def reject(self, word: str) -> NoReturn:
+        if not word.startswith("-") and "-o" in self._option_string_actions:
+            inputs = ", and arrays --inputs" if "--inputs" in self._option_string_actions else ""
+            self.error(f"unexpected argument {word}: there is one FILE; an output follows -o{inputs}")
         near = nearest(word.partition("=")[0], self._option_string_actions, likeness=0.7)
         self.error(f"unexpected argument {word}" + (f" (did you mean {near}?)" if near else ""))
 

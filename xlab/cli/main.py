@@ -34,9 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.filterwarnings("ignore", "the compilation stopped early")
             _dispatch(sys.argv[1:] if argv is None else argv)
             sys.stdout.flush()
-    except (
-        BrokenPipeError
-    ):  # A reader such as `head` has seen enough. Python would flush, and complain, again.
+    except BrokenPipeError:
+        # A reader such as `head` has seen enough. Python would flush, and complain, again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
@@ -93,7 +92,12 @@ def _parser() -> Parser:
         each = group.add_parser(action.__name__, help=text, description=text, epilog=_EXIT_STATUS)
         each.set_defaults(action=action)
         each.add_argument("file", metavar="FILE", nargs="?", default="-", help=program)
-        each.add_argument("--index", type=int, metavar="N", help="which module, if FILE holds several")
+        each.add_argument(
+            "--index",
+            type=int,
+            metavar="N",
+            help="which module, if FILE holds several; in a dump, the N of module_N",
+        )
         add_option_flags(each)
         return each
 

@@ -1,6 +1,7 @@
-"""From a command's FILE to a module or a history."""
+"""From a command's FILE to a module or a history, and on to a compilation."""
 
 import io
+import os
 import sys
 import tarfile
 import zipfile
@@ -27,11 +28,15 @@ from xlab.runtime.host import check_limits
 from xlab.saved import open_saved
 from xlab.storage.archive import is_saved, is_saved_file
 
+_ARRAYS = (".npy", ".npz")
+
 
 def read(arguments: Namespace, options: Options) -> Module | History:
     inputs = getattr(arguments, "inputs", None) or []
-    if arguments.file == "-" and len(inputs) > 1 and not inputs[-1].lower().endswith((".npy", ".npz")):
+    if arguments.file == "-" and len(inputs) > 1 and not inputs[-1].lower().endswith(_ARRAYS):
         arguments.file = inputs.pop()  # --inputs takes every word after it, so FILE too if that comes last.
+    if arguments.file.lower().endswith(_ARRAYS):
+        raise InvalidInputError(f"{arguments.file} holds arrays, not a program. Arrays follow --inputs")
     found = (
         _from_standard_input(arguments.index)
         if arguments.file == "-"
@@ -43,6 +48,13 @@ def read(arguments: Namespace, options: Options) -> Module | History:
             "`xlab opt --stage hlo` gives its input, to compile again"
         )
     return found
+
+
+def check_output_spares_file(arguments: Namespace) -> None:
+    """For the commands whose output is no program, so that a slip would lose the only copy of one."""
+    paths = [Path(each).expanduser() for each in (arguments.file, arguments.output) if each]
+    if len(paths) == 2 and all(map(os.path.isfile, paths)) and os.path.samefile(*paths):
+        raise InvalidInputError(f"-o {arguments.output} would overwrite the program. Name another file")
 
 
 def module_of(found: Module | History) -> Module:
@@ -87,7 +99,7 @@ def _from_path(name: str, index: int | None) -> Module | History:
         is_history = path.is_dir() or is_saved_file(path) or (path.is_file() and _is_archive(path))
     except OSError as error:
         raise InvalidInputError(f"{name}: cannot read the file: {error.strerror}") from None
-    return xlab.load_history(path) if is_history else xlab.load(name, index=index)
+    return xlab.load_history(path, module=index) if is_history else xlab.load(name, index=index)
 
 
 def _is_archive(path: Path) -> bool:

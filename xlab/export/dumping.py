@@ -22,7 +22,7 @@ from xlab.record.buffers import BufferAssignment
 from xlab.record.record import Record
 from xlab.record.steps import Step
 from xlab.runtime.progress import progress
-from xlab.storage.archive import replacing
+from xlab.storage.replacing import replacing
 from xlab.views.dot import to_dot
 
 #: The last line of every module that is dumped as text.

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from xlab.errors import Error, InvalidInputError
+from xlab.errors import Error, InvalidInputError, did_you_mean
 from xlab.frontend import jaxlib_bridge
 from xlab.hlo import limits
 from xlab.hlo.module import Module
@@ -18,6 +18,17 @@ _HLO = re.compile(r"^[ \t]*(?:HloModule|ENTRY)\b", re.MULTILINE)
 _MLIR = re.compile(r'^[ \t]*(?:module\b[^\n=]*(?:attributes|\{\s*func)|"?func\.func\b)', re.MULTILINE)
 _MLIR_DIVIDER = re.compile(r"^[ \t]*// -----", re.MULTILINE)
 _TEXT_PROTO = re.compile(r"^[ \t]*entry_computation_name:", re.MULTILINE)
+
+_FROM_PYTHON = (
+    "xlab does not run it. In Python or a notebook, call xlab.explore(function, *arguments); "
+    "str(xlab.trace(function, *arguments)) is the HLO to save in a file"
+)
+#: What is handed in by mistake for a program, by how its text looks.
+_NOT_PROGRAMS = {
+    r'\A\s*\{\s*"(?:cells|metadata|nbformat)"': f"this is a notebook, not HLO, and {_FROM_PYTHON}",
+    r"(?m)^(?:import \w|from [\w.]+ import |def \w+\()": f"this is Python, not HLO, and {_FROM_PYTHON}",
+    r"(?i)\A\s*<(?:!doctype )?html": "this is a web page. Open it in a browser, or save its HLO as text",
+}
 
 
 def load(path: str | os.PathLike[str], *, index: int | None = None) -> Module:
@@ -42,11 +53,15 @@ def _read(path: Path) -> bytes:
             raise InvalidInputError("this is a directory. Name one of the files in it")
         limits.check_limit("bytes in the file", path.stat().st_size, limits.FILE_BYTES)
         return path.read_bytes()
+    except FileNotFoundError as error:
+        hint = did_you_mean(path.name, (each.name for each in path.parent.glob("*")), likeness=0.8)
+        raise InvalidInputError(f"cannot read the file: {error.strerror}.{hint}") from None
     except OSError as error:
         raise InvalidInputError(f"cannot read the file: {error.strerror}") from None
 
 
 def decode(data: bytes, index: int | None) -> Module:
+    """A file's bytes as a module. Text that fits no other form is taken for HLO's bare instructions."""
     if is_saved(data):
         raise InvalidInputError("this is a saved compilation. Open it with xlab.load_history")
     if data.startswith(_MLIR_BYTECODE):
@@ -64,6 +79,9 @@ def decode(data: bytes, index: int | None) -> Module:
         )
     if _MLIR.search(text):
         return parse(jaxlib_bridge.stablehlo_to_text(_one_mlir_module(text, index)))
+    for pattern, message in _NOT_PROGRAMS.items():
+        if re.search(pattern, text):
+            raise InvalidInputError(message)
     return parse(text, index=index)
 
 
@@ -71,6 +89,7 @@ def _one_mlir_module(text: str, index: int | None) -> str:
     cuts = [0, *(match.start() for match in _MLIR_DIVIDER.finditer(text)), len(text)]
     spans = [(a, b) for a, b in itertools.pairwise(cuts) if _MLIR.search(text, a, b)]
     start, end = pick_module(text, spans, index)
+    # The blank lines in front keep an error's line number the file's own.
     return "\n" * text.count("\n", 0, start) + text[start:end]
 
 

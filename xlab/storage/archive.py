@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from typing import IO, Any
 
 from xlab.errors import InvalidInputError, UnsupportedError
 from xlab.hlo import limits
+from xlab.storage.replacing import replacing
 
 #: Raised only by a change that an older reader would misread. Every older format stays readable.
 FORMAT = 1
@@ -26,6 +26,8 @@ _HEADER, _DOCUMENT = "xlab.json", "record.json"
 _ZIP, _NAME_AT = b"PK\x03\x04", 30
 #: Arrays this large are weights, which take long to deflate and hardly shrink.
 _LARGEST_DEFLATED = 2**22
+_BROKEN_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+_BROKEN_DOCUMENT = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, InvalidInputError)
 
 
 def is_saved(start: bytes) -> bool:
@@ -91,39 +93,11 @@ def reporting_damage() -> Iterator[None]:
     """Whatever way a file fails to be what the format says, the user hears the same of it."""
     try:
         yield
-    except (
-        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-        *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError, InvalidInputError),
-    ) as error:
+    except (*_BROKEN_ZIP, *_BROKEN_DOCUMENT) as error:
         raise InvalidInputError(
             f"this .xlab file is damaged or cut off ({type(error).__name__}: {str(error)[:200]}). "
             "Copy it or save it again"
         ) from error
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole. Until then, what was there stays."""
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidInputError(f"expected a path to write to, got {type(path).__name__}")
-    given = Path(path).expanduser()
-    try:
-        if given.exists() and not given.is_file():  # A pipe or a device is written to, never replaced.
-            with given.open("wb") as file:
-                yield file
-            return
-        final = given.resolve()
-        partial = final.with_name(f".xlab-{secrets.token_hex(8)}.partial")
-        try:
-            with partial.open("xb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(final)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InvalidInputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def version() -> str:

@@ -64,11 +64,7 @@ def save(contents: Contents, path: str | os.PathLike[str]) -> None:
         "target": values.write(contents.target, Target),
         "options": json.loads(contents.options._portable().to_json()),
         "own_passes": contents.own_passes,
-        "steps": [
-            {"before": modules.module(step.before), "after": modules.module(step.after)}
-            | {name: values.write(getattr(step, name), kind) for name, kind in _STEP_FIELDS.items()}
-            for step in record.steps
-        ],
+        "steps": [_write_step(each, values, modules) for each in record.steps],
         "kernels": [_write_kernel(each, values, modules) for each in progress("Saving", record.kernels)],
         "profile": values.write(contents.profile, Profile),
         "tables": modules.tables,
@@ -86,16 +82,7 @@ def load(source: Path | IO[bytes]) -> Contents:
     with archive.reporting_damage():
         values = Reader(blobs)
         modules = read_modules(document["tables"], values)
-        steps = tuple(
-            Step(
-                before=modules[step["before"]],
-                after=modules[step["after"]],
-                **{
-                    name: values.read(step[name], kind) for name, kind in _STEP_FIELDS.items() if name in step
-                },
-            )
-            for step in document["steps"]
-        )
+        steps = tuple(_read_step(each, values, modules) for each in document["steps"])
         target = _read_target(document["target"], values)
         # What a run depends on has a reader of its own, since there a field passed over is a wrong result.
         strict = Reader(blobs)
@@ -118,6 +105,16 @@ def load(source: Path | IO[bytes]) -> Contents:
             profile=values.read(document["profile"], Profile | None),
             own_passes=values.read(document["own_passes"], _Names),
         )
+
+
+def _write_step(step: Step, values: Writer, modules: ModuleWriter) -> dict[str, Any]:
+    sides = {"before": modules.module(step.before), "after": modules.module(step.after)}
+    return sides | {name: values.write(getattr(step, name), kind) for name, kind in _STEP_FIELDS.items()}
+
+
+def _read_step(data: dict[str, Any], values: Reader, modules: list[Module]) -> Step:
+    fields = {name: values.read(data[name], kind) for name, kind in _STEP_FIELDS.items() if name in data}
+    return Step(before=modules[data["before"]], after=modules[data["after"]], **fields)
 
 
 def _write_kernel(kernel: Kernel, values: Writer, modules: ModuleWriter) -> dict[str, Any]:

@@ -78,7 +78,8 @@ def choose(modules: Sequence[Dumped], wanted: str | int | None) -> Dumped:
     if not modules:
         raise InvalidInputError(
             "there is no dump here: no file is named like module_0000.jit_f.before_optimizations.txt. "
-            "Run with XLA_FLAGS='--xla_dump_to=FOLDER --xla_dump_hlo_pass_re=.* --xla_dump_hlo_as_text' "
+            "To open an HLO file or an archive, name the file itself. To make a dump, run with "
+            "XLA_FLAGS='--xla_dump_to=FOLDER --xla_dump_hlo_pass_re=.* --xla_dump_hlo_as_text' "
             "and JAX's persistent cache off, since a program found there is not compiled"
         )
     fitting = [x for x in modules if wanted in (None, x.stem, x.id, x.name, x.name.removeprefix("jit_"))]
