@@ -116,7 +116,7 @@ export class CostView {
     try {
       this.session.forget("profile");
       await this.session.ask("profile", {});
-      this.session.forget("chart", "kernel");
+      this.session.forget("chart", "kernel", "product", "measurement");
       this.update();
     } catch (error) {
       fill(this.#status, problem(error));

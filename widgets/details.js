@@ -1,19 +1,19 @@
 // The detail pane: the selected instruction and its story, the verdict on an edge, or a rule's firings.
 
-import { button, facts, fill, h } from "./dom.js";
+import { button, facts, fill, h, key } from "./dom.js";
 
 /** @import { Session } from "./session.js" */
 
-/** What the graphs' marks mean, for where the pane has room. */
+/** What the graphs' marks mean: a style, its sign, a word for it, and more for where the pane has room. */
 const KEY = [
-  ["key-added", "+", "added by this step"],
-  ["key-removed", "−", "removed, or replaced by another value"],
-  ["key-rewritten", "~", "rewritten: the same value, computed another way"],
-  ["key-elementwise", "", "elementwise arithmetic"],
-  ["key-memory", "", "a reduction; on an edge, an array that goes through memory"],
-  ["key-product", "", "a matrix product or a convolution"],
-  ["key-control", "", "control flow and tuples"],
-  ["key-movement", "", "data movement"],
+  ["key-added", "+", "added", " by this step"],
+  ["key-removed", "−", "removed", ", or replaced by another value"],
+  ["key-rewritten", "~", "rewritten", ": the same value, computed another way"],
+  ["key-elementwise", "", "elementwise", " arithmetic"],
+  ["key-memory", "", "reduction, or edge through memory", ""],
+  ["key-product", "", "matrix product", " or convolution"],
+  ["key-control", "", "control flow", " and tuples"],
+  ["key-movement", "", "data movement", ""],
 ];
 
 export class Details {
@@ -32,10 +32,8 @@ export class Details {
     this.session.claim(this.element);
     const hint =
       "Click a node for its details, or an edge to ask why. Drag to pan, scroll to zoom, and step with the arrow keys.";
-    const key = KEY.map(([style, sign, text]) =>
-      h(".key", h(`span.${sign ? "letter" : "swatch"}.${style}`, sign), text),
-    );
-    fill(this.element, h("p.dim.hint", hint), h("section.legend", ...key));
+    const keys = KEY.map(([style, sign, word, more]) => key(style, sign, word, h("span.at-length", more)));
+    fill(this.element, h("p.dim.hint", hint), h("section.legend", ...keys));
   }
 
   /** @param {Focus & { kind: "instruction" }} focus */

@@ -1,5 +1,7 @@
 // Building elements. Strings always become text nodes, so a user's names are never read as markup.
 
+import { GLOSSARY } from "./glossary.js";
+
 /** @typedef {Node | string | null | undefined | false} Child */
 
 /**
@@ -21,6 +23,15 @@ export function h(spec, ...children) {
 export function fill(element, ...children) {
   element.replaceChildren(...children.filter((child) => typeof child === "string" || child instanceof Node));
   return element;
+}
+
+/**
+ * A label that explains itself when it is pointed at, if the glossary has it.
+ * @param {string} spec
+ * @param {string} text
+ */
+export function term(spec, text, meaning = GLOSSARY.get(text)) {
+  return meaning ? Object.assign(h(`${spec}.term`, text), { title: meaning }) : h(spec, text);
 }
 
 /**
@@ -67,7 +78,9 @@ export function slider(label, onInput) {
  * @param {(name: Name) => void} onChoose
  */
 export function tabs(options, onChoose) {
-  const buttons = options.map(([name, text]) => button(".tab", text, () => (choose(name), onChoose(name))));
+  const buttons = options.map(([name, text]) =>
+    button(".tab", text, () => (choose(name), onChoose(name)), GLOSSARY.get(text)),
+  );
   buttons.forEach((each) => (each.role = "tab"));
   /** @param {Name} name */
   const choose = (name) => buttons.forEach((each, n) => (each.ariaSelected = String(options[n][0] === name)));
@@ -77,7 +90,25 @@ export function tabs(options, onChoose) {
 
 /** @param {Fact[]} rows */
 export function facts(rows) {
-  return h(".facts", ...rows.flatMap(([label, value]) => [h("span.dim", label), h("span", value)]));
+  return h(".facts", ...rows.flatMap(([label, value]) => [term("span.dim", label), h("span", value)]));
+}
+
+/**
+ * @param {string[]} labels
+ * @param {HTMLElement[]} rows
+ */
+export function table(labels, rows) {
+  return h("table", h("tr.dim", ...labels.map((each) => term("th", each))), ...rows);
+}
+
+/**
+ * One line of a legend: a badge with a sign in it, or else a swatch of colour.
+ * @param {string} style
+ * @param {string} sign
+ * @param {...Child} text
+ */
+export function key(style, sign, ...text) {
+  return h(".key", h(`span.${sign ? "letter" : "swatch"}${style && `.${style}`}`, sign), h("span", ...text));
 }
 
 /**
@@ -106,14 +137,10 @@ export function markCurrent(list, row) {
     list.scrollTop += offset - list.clientHeight / 2;
 }
 
-/** @param {Change} change */
-export function trend({ before, after, trend }) {
-  if (before === after) return h("span", after);
-  return h(
-    "span",
-    h("span.dim", `${before} → `),
-    h(trend < 0 ? "b.better" : trend > 0 ? "b.worse" : "b", after),
-  );
+/** A labelled figure, before and after. @param {Change} change */
+export function figure({ label, before, after, trend }) {
+  const now = h(before === after ? "span" : trend < 0 ? "b.better" : trend > 0 ? "b.worse" : "b", after);
+  return h("span", term("span.dim", label), " ", before !== after && h("span.dim", `${before} → `), now);
 }
 
 /** @param {unknown} error */

@@ -59,6 +59,7 @@ export async function mount(container, session) {
     opened.forEach(({ missed }) => changed.forEach((key) => missed.add(key)));
     if (place.firstChild !== current.view.element) fill(place, current.view.element);
     chooser.choose(name);
+    root.dataset.view = name;
     current.view.update(new Set(current.missed));
     current.missed.clear();
     if (changed.has("focus")) details.update();

@@ -68,7 +68,7 @@ export class FusionView {
       this.#card,
       h(
         "span.dim",
-        "A thick edge is an array that one kernel writes to memory and another reads. Click one to ask why.",
+        "An orange edge is an array that one kernel writes to memory and another reads. Click one to ask why.",
       ),
     );
     session.load(this.#list, "traffic", {}, (traffic) => this.#listTraffic(traffic));
@@ -163,7 +163,10 @@ export class FusionView {
       h("p.sentence", text, " ", h("span.dim", times)),
       h(
         ".rules",
-        h("span.dim", (waiting.length ? "Next in the queue" : "Nothing else was waiting") + inferred),
+        h(
+          "span.dim",
+          (waiting.length ? "Next in the queue" : "No other move was ranked against this one") + inferred,
+        ),
         ...waiting,
       ),
     );

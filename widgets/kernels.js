@@ -1,7 +1,8 @@
 // The Kernels view: inside one kernel, from its subgraphs and what a thread reads down to its PTX.
 
 import { Canvas } from "./canvas.js";
-import { barRow, facts, fill, h, markCurrent, tabs } from "./dom.js";
+import { barRow, facts, fill, h, key, markCurrent, tabs, term } from "./dom.js";
+import { EMITTERS } from "./glossary.js";
 import { ProductView } from "./product.js";
 import { ReadsView } from "./reads.js";
 import { pick } from "./scene.js";
@@ -15,7 +16,7 @@ export class KernelsView {
   #facts = h(".aside");
   #stage = h(".stage");
   #code = h("pre.text.code");
-  #trials = h(".trials");
+  #trials = h(".sheet.trials");
   /** @type {"graph" | "product" | "reads" | "llvm_ir" | "ptx" | "tuning"} */
   #mode = "graph";
   /** @type {HTMLElement[]} */
@@ -68,12 +69,8 @@ export class KernelsView {
   #position() {
     const { outline, state } = this.session;
     const chosen = outline.kernels.findIndex(({ id }) => id === state.kernel);
-    return chosen >= 0
-      ? chosen
-      : Math.max(
-          outline.kernels.findIndex(({ share }) => share === 1),
-          0,
-        );
+    const slowest = outline.kernels.findIndex(({ share }) => share === 1);
+    return chosen >= 0 ? chosen : Math.max(slowest, 0);
   }
 
   /** @param {Set<keyof State>} changed */
@@ -99,15 +96,19 @@ export class KernelsView {
       );
     }
     const kernel = kernels[this.#position()];
-    if (!kernel)
-      return [this.#title, this.#facts, this.#stage].forEach((each, n) =>
-        fill(each, n === 0 && "There are no kernels."),
-      );
+    if (!kernel) {
+      fill(this.#title, "There are no kernels.");
+      return [this.#facts, this.#stage].forEach((each) => fill(each));
+    }
     markCurrent(this.#list, this.#rows[this.#position()]);
     fill(
       this.#title,
       h("b", kernel.name),
-      h("span.dim", `${kernel.emitter} · ${isOurs ? "predicted" : "moves"} ${kernel.time}`),
+      h(
+        "span.dim",
+        term("span", kernel.emitter, EMITTERS.get(kernel.emitter) ?? ""),
+        ` · ${isOurs ? "predicted" : "moves"} ${kernel.time}`,
+      ),
     );
     const shown = {
       graph: this.canvas.element,
@@ -128,7 +129,7 @@ export class KernelsView {
   #show(id, kernel) {
     const { session, canvas } = this;
     const legend = kernel.legend.map(([style, text]) =>
-      h(".key", style.length > 1 ? h(`span.swatch.${style}`) : h("span.letter", style), text),
+      style.length > 1 ? key(style, "", text) : key("", style, text),
     );
     fill(this.#facts, facts(kernel.facts), ...(this.#mode === "graph" ? legend : []));
     this.tuningTab.hidden &&= !kernel.trials;

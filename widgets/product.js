@@ -1,13 +1,13 @@
 // A matrix product's kernel: its scopes and iteration specs, one tile's walk, and the choices behind it.
 
-import { button, fill, h } from "./dom.js";
+import { button, fill, h, table } from "./dom.js";
 
 /** @import { Session } from "./session.js" */
 
 const SPEC_LABELS = ["Array", "Dimension", "Stride", "Count", "Slice start", "Sliced", "Subfragments"];
 
 export class ProductView {
-  element = h(".trials.product");
+  element = h(".sheet.product");
 
   /** @param {Session} session */
   constructor(session) {
@@ -50,7 +50,7 @@ export class ProductView {
 
   /** @param {Product["scopes"][number]} scope */
   #scope({ name, colour, instructions, rows }) {
-    const mention = (/** @type {{ id: number, name: string }} */ { id, name }) =>
+    const mention = (/** @type {Mention} */ { id, name }) =>
       button(".mention", name, () => this.session.selectInstruction(id));
     const head = h(
       "td",
@@ -74,14 +74,6 @@ export class ProductView {
       "Compile again, with this choice made by you",
     );
   }
-}
-
-/**
- * @param {string[]} labels
- * @param {HTMLElement[]} rows
- */
-function table(labels, rows) {
-  return h("table", h("tr.dim", ...labels.map((each) => h("th", each))), ...rows);
 }
 
 /** @param {Product["candidates"][number]} candidate */

@@ -7,7 +7,7 @@ import { fill, problem } from "./dom.js";
  * @param {string} name
  * @param {object} args
  */
-export function queryKey(name, args) {
+function queryKey(name, args) {
   const given = Object.entries(args).filter(([, value]) => value !== null && value !== undefined);
   return JSON.stringify([name, given.sort(([a], [b]) => (a < b ? -1 : 1))]);
 }

@@ -1,6 +1,6 @@
 // The Steps view: the pipeline as a tree, and what the chosen pass did. Its first stop is the whole compilation.
 
-import { barRow, button, fill, h, markCurrent, slider, tabs, trend } from "./dom.js";
+import { barRow, button, figure, fill, h, markCurrent, slider, tabs } from "./dom.js";
 import { SceneView, toReveal } from "./scene.js";
 import { askXlab } from "./whatif.js";
 
@@ -12,6 +12,7 @@ const HUGE = 10_000;
 export class StepsView {
   #list = h(".list");
   #title = h(".title");
+  #summary = h("span.dim");
   #changes = h(".changes");
   #rules = h(".rules");
   #body = h(".body");
@@ -60,11 +61,14 @@ export class StepsView {
     fill(
       this.#title,
       step ? h("b", step.name) : h("b", "Whole compilation"),
-      h("span.dim", step?.path.join(" › ")),
+      h("span.dim.path", step?.path.join(" › ")),
+      this.#summary,
       session.outline.canAskXlab && askXlab(session, snapshot),
     );
+    if (changed.has("snapshot")) [this.#summary, this.#changes].forEach((each) => fill(each));
     this.#drawBody(snapshot, toReveal(session, changed));
-    session.load(this.#rules, "step", { snapshot }, ({ rules }) => {
+    session.load(this.#rules, "step", { snapshot }, ({ summary, rules }) => {
+      fill(this.#summary, summary).title = summary;
       const { focus, edits } = session.state;
       const chips = rules.map(({ rule, count, ids }) => {
         const select = () => session.select({ focus: { kind: "rule", snapshot, rule, ids, edits } });
@@ -82,9 +86,8 @@ export class StepsView {
       fill(this.#rules, ...chips);
     });
     this.#rules.hidden = !snapshot;
-    if (changed.has("snapshot")) fill(this.#changes);
     session.load(this.#changes, "changes", { snapshot }, (changes) =>
-      fill(this.#changes, ...changes.map((each) => h("span", h("span.dim", `${each.label} `), trend(each)))),
+      fill(this.#changes, ...changes.map(figure)),
     );
     if (changed.has("edits") || !this.#rows.has(snapshot)) this.#drawList();
     markCurrent(this.#list, this.#rows.get(snapshot));

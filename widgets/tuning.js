@@ -1,6 +1,6 @@
 // The autotuner's candidates for one kernel: each one's time, and the check of its outputs.
 
-import { h } from "./dom.js";
+import { h, table } from "./dom.js";
 
 /** @param {Trials | null} trials */
 export function trialTable(trials) {
@@ -18,6 +18,5 @@ export function trialTable(trials) {
       h(is.isRejected ? "td.worse" : "td", check),
     );
   });
-  const head = h("tr.dim", ...labels.map((each) => h("th", each)));
-  return [h("table", head, ...rows), h("p.dim", trials.caption)];
+  return [table(labels, rows), h("p.dim", trials.caption)];
 }

@@ -1,23 +1,10 @@
 // What the two halves of the explorer say to each other. xlab/views/session.py answers each query.
 
 /** A what-if edit: ["fuse", producer, consumer], ["split", producer, consumer], ["disable", pass],
- * ["history", label] or ["second opinion", snapshot].
+ * ["library", dot], ["matmul", dot], ["history", label] or ["second opinion", snapshot].
  * A list of them names a variant of the compilation, and every query takes one. */
 type Edit = string[];
 
-type Product = {
-  scopes: {
-    name: string;
-    colour: string;
-    instructions: { id: number; name: string }[];
-    rows: { id: number; name: string; cells: string[] }[];
-  }[];
-  tile: string;
-  walks: { name: string; colour: string; shape: string; caption: string; cells: number[][] }[];
-  stops: { edge: string; rule: string; reason: string }[];
-  candidates: { name: string; predicted: string; measured: string; isChosen: boolean }[];
-  edit: Edit | null;
-};
 type ViewName = "steps" | "fusion" | "kernels" | "cost" | "what-if" | "module";
 type Fact = [label: string, value: string];
 
@@ -43,6 +30,20 @@ interface State {
   kernel: number | null;
   move: number | null;
   edits: Edit[];
+}
+
+interface Product {
+  scopes: {
+    name: string;
+    colour: string;
+    instructions: Mention[];
+    rows: { id: number; name: string; cells: string[] }[];
+  }[];
+  tile: string;
+  walks: { name: string; colour: string; shape: string; caption: string; cells: number[][] }[];
+  stops: { edge: string; rule: string; reason: string }[];
+  candidates: { name: string; predicted: string; measured: string; isChosen: boolean }[];
+  edit: Edit | null;
 }
 
 interface Trials {
@@ -135,7 +136,10 @@ interface Queries {
   scene: [SceneRequest, Scene];
   places: [SceneRequest, Record<number, [computation: string, page: number]>];
   metrics: [{ snapshot: number }, { instructions: number; predicted_us: number | null }];
-  step: [{ snapshot: number }, { help: string; rules: { rule: string; count: number; ids: number[] }[] }];
+  step: [
+    { snapshot: number },
+    { summary: string; help: string; rules: { rule: string; count: number; ids: number[] }[] },
+  ];
   changes: [{ snapshot: number }, Change[]];
   firings: [{ snapshot: number; rule: string }, { reason: string; old: Mention[]; new: Mention[] }[]];
   text: [{ snapshot: number }, string[]];

@@ -1,6 +1,6 @@
 // The What-if view: the compilation beside a variant of it, and the Python that makes the variant.
 
-import { button, fill, h, trend } from "./dom.js";
+import { button, figure, fill, h } from "./dom.js";
 import { SceneView, toReveal } from "./scene.js";
 
 /** @import { Session } from "./session.js" */
@@ -11,6 +11,7 @@ export class WhatIfView {
   #body = h(".body");
   #measured = h(".changes");
   #differences = h("div");
+  /** Whether the two sides are from different compilers, and so share no ids. */
   #areStrangers = false;
 
   /** @param {Session} session */
@@ -28,7 +29,8 @@ export class WhatIfView {
     const { focus, edits } = this.session.state;
     if (!focus || !this.#areStrangers || !edits.length) return focus;
     if (focus.sides) return { ...focus, ids: focus.sides[side] };
-    return focus.edits.length > 0 === side > 0 ? focus : null;
+    const focusSide = focus.edits.length ? 1 : 0;
+    return focusSide === side ? focus : null;
   }
 
   /** @param {Set<keyof State>} changed */
@@ -43,7 +45,7 @@ export class WhatIfView {
     }
     if (!edits.length) {
       const how =
-        "Click an edge, then Fuse or Split it; or switch a pass off. The compiler runs again, and both variants appear here.";
+        "Click an edge, then Fuse or Split it; or untick a pass. The compiler runs again, and both variants appear here.";
       const offline = "Without a live compiler, only what-ifs that were worked out beforehand can be shown.";
       const theirs = "XLA's decisions cannot be changed here, but xlab can compile the same program.";
       session.claim(this.#head);
@@ -169,9 +171,4 @@ export function askXlab(session, snapshot) {
   const ask = () => session.select({ edits: [["second opinion", String(snapshot)]], view: "what-if" });
   const isOffered = session.views.includes("what-if");
   return isOffered && button(".chip", "Second opinion", ask, "Compile this module with xlab, and compare");
-}
-
-/** @param {Change} change */
-function figure(change) {
-  return h("span", h("span.dim", `${change.label} `), trend(change));
 }

@@ -4,6 +4,7 @@ import { mount } from "./explorer.js";
 import { Session } from "./session.js";
 
 const SYNC_DELAY_MS = 150;
+const GONE = "The notebook's Python was restarted or is out of reach. Run this cell again.";
 
 /** @typedef {{ ticket: string, answer?: unknown, error?: string }} Reply */
 
@@ -26,10 +27,21 @@ function throughKernel(model) {
   const waiting = new Map();
   /** @type {{ ticket: string, name: string, args: object }[]} */
   const unsent = [];
-  model.on("msg:custom", (/** @type {Reply} */ reply, buffers) => {
+  /** @type {(reply: Reply, buffers: DataView[]) => void} */
+  const receive = (reply, buffers) => {
     waiting.get(reply.ticket)?.(reply, buffers);
     waiting.delete(reply.ticket);
-  });
+  };
+  const giveUp = () => [...waiting.keys()].forEach((ticket) => receive({ ticket, error: GONE }, []));
+  const flush = () => {
+    try {
+      model.send(unsent.splice(0));
+    } catch {
+      giveUp();
+    }
+  };
+  model.on("msg:custom", receive);
+  model.on("comm_live_update", giveUp); // whatever was on its way when the link broke is lost
   /** @type {(name: string, args: object) => Promise<any>} */
   const ask = (name, args) =>
     new Promise((resolve, reject) => {
@@ -37,7 +49,7 @@ function throughKernel(model) {
       waiting.set(ticket, ({ answer, error }, buffers) =>
         error === undefined ? resolve(answer ?? buffers[0]) : reject(new Error(error)),
       );
-      if (unsent.push({ ticket, name, args }) === 1) queueMicrotask(() => model.send(unsent.splice(0)));
+      if (unsent.push({ ticket, name, args }) === 1) queueMicrotask(flush);
     });
   return { ask, plotly: async () => new TextDecoder().decode(await ask("plotly", {})) };
 }

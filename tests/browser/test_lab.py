@@ -189,3 +189,20 @@ def test_the_theme_is_followed(notebook):
     expect(explorer).to_have_css("background-color", "rgb(22, 24, 29)")
     notebook.page.evaluate("document.body.dataset.jpThemeLight = 'true'")
     expect(explorer).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_a_pass_and_a_figure_say_what_they_are(notebook):
+    explorer = notebook.explorer(SOFTMAX)
+    explorer.get_by_role("button", name="algsimp").first.click()
+    expect(explorer.locator(".xlab-head .xlab-title")).to_contain_text("algebraic simplifier")
+    expect(explorer.get_by_text("flops", exact=True)).to_have_attribute("title", re.compile("Floating-point"))
+    expect(explorer.locator(".xlab-legend")).to_be_visible()
+
+
+def test_after_a_restart_the_explorer_asks_for_its_cell_to_be_run(notebook):
+    explorer = notebook.explorer(SOFTMAX)
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => {})")
+    notebook.run("import jax, xlab", cell=1)
+    explorer.get_by_role("tab", name="Fusion").click()
+    expect(explorer.locator(".xlab-problem").first).to_contain_text("Run this cell again")
+    expect(explorer).to_have_attribute("aria-busy", "false")
