@@ -14,13 +14,20 @@ INSTALLED := $(VENV)/installed$(CUDA)
 # Jupyter refuses to start as root unless told to, and in a container there is often no one else.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 
-.PHONY: lab test lint install screenshots
+# Tests run side by side, except on a GPU, where they would disturb each other's timings.
+PARALLEL := $(if $(DRIVER),,-n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder)
+
+.PHONY: lab test test-install lint install screenshots
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab $(AS_ROOT) --notebook-dir=notebooks --LabApp.default_url=/lab/tree/01-tour.ipynb $(LAB_FLAGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(TEST_FLAGS)
+	$(BIN)/pytest $(PARALLEL) $(TEST_FLAGS)
+
+# Needs the network. PYTHON makes the new environments.
+test-install: $(INSTALLED)
+	XLAB_TEST_PYTHON=$(PYTHON) $(BIN)/pytest -n 2 --dist loadfile tests/install $(TEST_FLAGS)
 
 # Needs Node.js too, for the checks of widgets/.
 lint: $(INSTALLED) node_modules

@@ -11,3 +11,16 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["XLAB_CACHE_DIR"] = ""
 
 pytest.register_assert_rewrite("tests.corpus")
+
+#: These folders have the longest pieces of work. Started first, they leave no worker idle at the end.
+SLOWEST = ("browser", "notebooks", "docs", "codegen")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """In parallel, a file's tests stay together for their fixtures, and the browser's for their server."""
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: item.path.parent.name not in SLOWEST)
+        for item in items:
+            group = "browser" if item.get_closest_marker("browser") else item.nodeid.partition("::")[0]
+            item.add_marker(pytest.mark.xdist_group(group))

@@ -1,20 +1,18 @@
 """A real JupyterLab on loopback, and Chromium to drive it. Screenshots and benchmarks use these too."""
 
-import json
 import os
 import secrets
 import shutil
-import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import nbformat
 
+from tests.servers import private_jupyter, serving
+
 ROOT = Path(__file__).parents[2]
-START_LIMIT_S = 120
 PATIENCE_MS = 60_000
 
 
@@ -53,30 +51,11 @@ def watched_page(browser, **settings):
 
 @contextmanager
 def jupyter_lab(folder):
-    """A server for the notebooks in `folder`, which reads and writes none of the user's own settings."""
-    homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
-    environment = os.environ | {name: str(folder / f".{name.lower()}") for name in homes}
-    environment |= {"JUPYTER_TOKEN": secrets.token_hex(16), "PYTHONPATH": str(ROOT)}
+    """A server for the notebooks in `folder`."""
+    environment = os.environ | private_jupyter(folder) | {"PYTHONPATH": str(ROOT)}
     environment.pop("XLAB_STATIC", None)
-    settings = Path(environment["JUPYTER_CONFIG_DIR"], "lab/user-settings/@jupyterlab/apputils-extension")
-    settings.mkdir(parents=True)
-    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
-    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
-    command = [sys.executable, "-m", "jupyterlab", *flags, "--LabApp.extension_manager=readonly"]
-    with (folder / ".log").open("w") as log:
-        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
-    try:
-        deadline, address = time.monotonic() + START_LIMIT_S, Path(environment["JUPYTER_RUNTIME_DIR"])
-        while "is running at" not in (folder / ".log").read_text():
-            assert server.poll() is None and time.monotonic() < deadline, (folder / ".log").read_text()
-            time.sleep(0.1)
-        yield Lab(
-            folder,
-            **{k: json.loads(next(address.glob("jpserver-*.json")).read_text())[k] for k in ("url", "token")},
-        )
-    finally:
-        server.terminate()
-        server.wait()
+    with serving([sys.executable, "-m", "jupyterlab", "--allow-root"], folder, environment) as (url, token):
+        yield Lab(folder, url, token)
 
 
 class Lab:
@@ -90,12 +69,20 @@ class Lab:
         nbformat.write(
             nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata=kernel), self.folder / name
         )
-        page.goto(f"{self.url}lab/tree/{name}?reset&token={self.token}")
+        return self.visit(page, f"lab/tree/{name}?reset&")
+
+    def visit(self, page, address="?"):
+        """The notebook that an address opens. By default, the server's own choice."""
+        page.goto(f"{self.url}{address}token={self.token}")
+        return self.opened(page)
+
+    def opened(self, page):
+        """The notebook in front, once its kernel is ready."""
         page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
         )
         page.evaluate("jupyterapp.shell.collapseLeft()")
-        return Notebook(page, self.folder / name)
+        return Notebook(page, self.folder / page.evaluate("jupyterapp.shell.currentWidget.context.path"))
 
 
 class Notebook:

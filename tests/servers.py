@@ -1,0 +1,75 @@
+"""Jupyter servers on loopback, which read and write none of the user's own settings."""
+
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
+
+START_LIMIT_S = 120
+
+_SETTINGS = {
+    "ServerApp": {"ip": "127.0.0.1", "port": 0, "open_browser": False},
+    "LabApp": {"expose_app_in_browser": True, "extension_manager": "readonly"},
+}
+
+
+def private_jupyter(folder):
+    """The environment variables under which Jupyter keeps everything in `folder`, and takes a free port."""
+    homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    variables = {name: str(folder / f".{name.lower()}") for name in homes}
+    config = Path(variables["JUPYTER_CONFIG_DIR"])
+    settings = config / "lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+    (config / "jupyter_server_config.json").write_text(json.dumps(_SETTINGS))
+    return variables
+
+
+@contextmanager
+def running(command, folder, environment, until):
+    """Start a server, wait until it has printed `until`, and stop it afterwards."""
+    log = Path(environment["JUPYTER_CONFIG_DIR"], f"{secrets.token_hex(4)}.log")
+    with log.open("w") as output:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        server = subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **streams)
+    try:
+        deadline = time.monotonic() + START_LIMIT_S
+        while until not in log.read_text():
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+@contextmanager
+def serving(command, folder, environment):
+    """The address and the token of the Jupyter that `command` starts."""
+    with running(command, folder, environment, until="is running at"):
+        newest = max(Path(environment["JUPYTER_RUNTIME_DIR"]).glob("jpserver-*.json"), key=os.path.getmtime)
+        server = json.loads(newest.read_text())
+        deadline = time.monotonic() + START_LIMIT_S
+        while not _listens(server["port"]):  # It says that it is running a moment before it is.
+            assert time.monotonic() < deadline, f"nothing listens at {server['url']}"
+            time.sleep(0.05)
+        yield server["url"], server["token"]
+
+
+def _listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def ask(url, token, data=None):
+    """Jupyter's response to a GET, or to a POST of `data`."""
+    body = None if data is None else json.dumps(data).encode()
+    request = Request(url, body, {"Authorization": f"token {token}"})
+    return build_opener(ProxyHandler({})).open(request, timeout=START_LIMIT_S)
