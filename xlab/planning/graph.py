@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,8 +50,19 @@ class Node:
 
     @cached_property
     def slots(self) -> float:
+        if self._is_contracted():
+            return 0
         return issue_slots(
             self.graph.computations, self.graph.computation, self.instruction, self.graph.target
+        )
+
+    def _is_contracted(self) -> bool:
+        """Whether this is a sum that shares one instruction, a fused multiply-add, with a product."""
+        if self.instruction.opcode not in ("add", "subtract") or not self.leaves[0].element_type.is_float:
+            return False
+        return any(
+            self.graph[id].instruction.opcode == "multiply" and self.graph.uses[id] == 1
+            for id in self.operands
         )
 
     @cached_property
@@ -93,6 +105,11 @@ class Graph(dict[int, Node]):
         super().__init__((each.id, Node(self, each, position)) for position, each in enumerate(computation))
         self.computations, self.computation, self.target = computations, computation, target
         self.kinds: dict[Hashable, int] = {}
+
+    @cached_property
+    def uses(self) -> Counter[int]:
+        """How many times each instruction is an operand."""
+        return Counter(id for each in self.computation for id in each.operands)
 
 
 class Region:
