@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
 from xlab.analysis.cost import BYTES, instruction_cost
+from xlab.analysis.traffic import touched_bytes
 from xlab.frontend.dumps import protos
 from xlab.frontend.dumps.catalog import Dumped
 from xlab.frontend.dumps.files import File
@@ -34,13 +35,11 @@ def read_kernels(dumped: Dumped, module: Module) -> tuple[DumpedKernel, ...]:
     for home, each in _launched(module, module.entry, {module.entry_name}):
         launch, is_copy = launches.get(each.name), each.name in launches and not launches[each.name]
         emitter = COPY if is_copy else _emitter(each)
-        cost = instruction_cost(module, home, each)
-        written = int(cost.get(f"{BYTES}out{{}}", 0))
         plan = Plan(
             emitter=emitter,
             space=(),
             launches=(launch,) if launch else (),
-            work=Work(bytes_read=max(int(cost[BYTES]) - written, 0), bytes_written=written),
+            work=_work(module, home, each),
             predicted_us=math.nan,
         )
         symbol = launch.name if launch else re.sub(r"\W", "_", each.name)
@@ -48,6 +47,16 @@ def read_kernels(dumped: Dumped, module: Module) -> tuple[DumpedKernel, ...]:
         code = _Code((each.name, symbol), *listings) if has_code else None
         kernels.append(DumpedKernel(module, home.name, each, plan, code, symbol))
     return tuple(kernels)
+
+
+def _work(module: Module, home: Computation, instruction: Instruction) -> Work:
+    cost = instruction_cost(module, home, instruction)
+    written = int(cost.get(f"{BYTES}out{{}}", 0))
+    read = max(int(cost[BYTES]) - written, 0)
+    if isinstance(instruction.op, ops.Fusion):
+        most_read, most_written = touched_bytes(module.computations[instruction.op.body])
+        read, written = min(read, most_read), min(written, most_written)
+    return Work(bytes_read=read, bytes_written=written)
 
 
 def _launched(module: Module, home: Computation, seen: set[str]) -> Iterator[tuple[Computation, Instruction]]:
