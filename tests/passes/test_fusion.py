@@ -145,6 +145,7 @@ def test_a_split_needs_an_edge():
 
 
 @pytest.mark.parametrize("name", ["batchnorm_relu", "gpt_forward", "conv_pool_grad", "sort_and_top_k"])
+@pytest.mark.filterwarnings("ignore:.* cannot be fused with")
 def test_forcing_a_refused_edge_gives_the_same_rule_or_the_same_time(name):
     compilation = xlab.compile(case(name).module())
     for decision in [each for each in compilation.decisions if not each.fused][:4]:

@@ -23,6 +23,7 @@ def test_every_edge_between_kernels_has_a_specific_answer(program):
 
 
 @pytest.mark.parametrize("name", ["mlp", "batchnorm_relu", "causal_attention", "gpt_forward"])
+@pytest.mark.filterwarnings("ignore:.* cannot be fused with")
 def test_a_what_if_gives_the_same_rule_or_the_same_time(name):
     c = xlab.compile(case(name).module())
     edges = kernel_edges(c._record)
