@@ -13,10 +13,10 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 START_LIMIT_S = 120
 
-_SETTINGS = {
-    "ServerApp": {"ip": "127.0.0.1", "port": 0, "open_browser": False},
-    "LabApp": {"expose_app_in_browser": True, "extension_manager": "readonly"},
-}
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def private_jupyter(folder):
@@ -27,7 +27,9 @@ def private_jupyter(folder):
     settings = config / "lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True)
     (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
-    (config / "jupyter_server_config.json").write_text(json.dumps(_SETTINGS))
+    server = {"ip": "127.0.0.1", "port": free_port(), "open_browser": False}
+    lab = {"expose_app_in_browser": True, "extension_manager": "readonly"}
+    (config / "jupyter_server_config.json").write_text(json.dumps({"ServerApp": server, "LabApp": lab}))
     return variables
 
 

@@ -4,8 +4,8 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +14,7 @@ from tests.browser.lab import Lab
 from tests.docs.blocks import NEEDS_GPU, PAGES, ROOT, blocks, read
 from tests.docs.reader import Reader
 from tests.install.user import User, check_first_lesson
-from tests.servers import ask, private_jupyter, running, serving
+from tests.servers import ask, free_port, private_jupyter, running, serving
 
 
 def commands_of(test):
@@ -61,11 +61,6 @@ def test_binder_opens_the_first_lesson_and_keeps_few_kernels(user, page, tmp_pat
         assert {each["id"] for each in json.load(ask(f"{url}api/kernels", token))} == set(started[1:])
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 def test_jupyterhub(user, page, tmp_path, monkeypatch):
     """The page's settings, but on loopback, and with a password and a folder in place of each account."""
     monkeypatch.setitem(user.environment, "NPM_CONFIG_PREFIX", str(user.bin.parent))
@@ -83,9 +78,10 @@ def test_jupyterhub(user, page, tmp_path, monkeypatch):
         "JupyterHub.spawner_class": "simple",
         "SimpleLocalProcessSpawner.home_dir_template": tmp_path / "{username}",
     }
-    private_jupyter(tmp_path / "student1")
-    (tmp_path / "student1/.jupyter_config_dir").rename(tmp_path / "student1/.jupyter")
-    (tmp_path / "student1/.jupyter/jupyter_server_config.py").write_text("c.ServerApp.allow_root = True")
+    config = Path(private_jupyter(tmp_path / "student1")["JUPYTER_CONFIG_DIR"])
+    config = config.rename(config.with_name(".jupyter"))
+    few_kernels = read("binder/jupyter_server_config.py")
+    (config / "jupyter_server_config.py").write_text(f"{few_kernels}\nc.ServerApp.allow_root = True")
     command = [hub, *(f"--{name}={value}" for name, value in flags.items())]
     with running(command, tmp_path, user.environment, until="JupyterHub is now running"):
         page.goto(url)
