@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 
 import xlab
@@ -34,6 +35,14 @@ def test_a_what_if_gives_the_same_rule_or_the_same_time(name):
             assert why.rule in [each.refusal.rule for each in forced if each.refusal]
         else:
             assert why.fused_us in [pytest.approx(each.fused_us) for each in forced]
+
+
+def test_an_edge_is_found_through_a_broadcast():
+    c = xlab.explore(lambda x: x / x.sum(), np.ones((4096, 4096), "float32"))
+    why, (edge,) = c.why("reduce", "divide"), c.rows("edges")
+    assert (why.fused, why.rule, why.reason) == (False, edge["rule"], edge["reason"])
+    forced = c.what_if(fuse=[("reduce", "divide")])
+    assert [each.predicted_us for each in forced.kernels] == [pytest.approx(why.fused_us)]
 
 
 def test_a_fused_edge_names_its_move(softmax):

@@ -215,12 +215,17 @@ def describe_move(decision: Decision) -> str:
 
 
 def _without_edge(record: Record, first: Instruction, second: Instruction) -> Why:
-    """Neither reads the other, but fusion may have weighed them as siblings."""
+    """Neither reads the other directly, but fusion may have weighed them as siblings."""
     table, index = before_fusion(record), _index(record)
     if refusals := record.refusals.get((first.name, second.name)):
         return replace(_refused(record, first, second, refusals[-1]), bytes=0)
     if (move := index.joining(first.id, second.id)) is not None:
         return _fused(first, second, move)
+    # NumPy hides its broadcasts, so whoever names the two ends of one means the edge into it.
+    for between in table.users(first.id):
+        is_part_of_second = index.joining(between.id, second.id) is not None
+        if between.opcode == "broadcast" and between.id in second.operands and is_part_of_second:
+            return replace(_verdict(record, first, between), consumer=second.name)
     users = [each.name for each in table.users(first.id)]
     reason = NO_EDGE.format(producer=first.name, consumer=second.name)
     if second.id in first.operands:
