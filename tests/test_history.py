@@ -94,3 +94,11 @@ def test_importing_xlab_loads_no_notebook_package():
     heavy = "{'anywidget', 'ipywidgets', 'plotly', 'pygraphviz', 'IPython'}"
     check = f"import sys, xlab; assert not {heavy} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_a_picture_with_times_says_that_they_are_predictions(c):
+    def picture(view):
+        return view._repr_mimebundle_()["image/svg+xml"]
+
+    assert "Times are predictions for" in picture(c.view("fusion", static=True))
+    assert "predictions" not in picture(c.view(c.steps[0], static=True))

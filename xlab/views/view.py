@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlab.errors import InvalidInputError
 from xlab.hlo.module import Module
 from xlab.record.kernels import Kernel
 from xlab.record.steps import Step
+from xlab.storage.replacing import replacing
 from xlab.views.graphs.graphviz import WORKER
 from xlab.views.graphs.svg import Drawing, bars, picture
 from xlab.views.session import Session
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 TABS = ("steps", "fusion", "kernels", "cost", "what-if")
 #: With this variable set, every view is a picture: for notebooks that are stored to be read, not run.
 STATIC_VARIABLE = "XLAB_STATIC"
+
+_TIME = re.compile(r"\d [µm]?s<")
 
 Query = tuple[str, dict[str, Any]]
 
@@ -97,9 +100,16 @@ class View:
         titles = [each["title"] for each in found]
         if len(answers) == 2:
             titles = ["Input", "Result"] if self._selection["view"] == "steps" else self._titles()
-        return picture(
-            [Drawing(**each | {"title": title}) for each, title in zip(found, titles, strict=True)]
-        )
+        drawings = [Drawing(**each | {"title": title}) for each, title in zip(found, titles, strict=True)]
+        has_times = any(_TIME.search(each.markup) for each in drawings)
+        return picture(drawings, self._footnote() if has_times else "")
+
+    def _footnote(self) -> str:
+        """Away from the explorer's header, a picture must say for itself what its times are."""
+        edits = tuple(map(tuple, self._selection["edits"]))
+        records = self._session.subject.record, self._session.variant(edits).record
+        targets = dict.fromkeys(each.target for each in records if each.compiler == "xlab")
+        return f"Times are predictions for {' and '.join(targets)}." if targets else ""
 
     def _titles(self) -> list[str]:
         return list(self._session.answer("comparison", {"edits": self._selection["edits"]})["titles"])
@@ -123,7 +133,5 @@ def display(part: Module | Step | Kernel) -> dict[str, Any]:
 
 
 def write(path: str | os.PathLike[str], text: str) -> None:
-    try:
-        Path(path).expanduser().write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InvalidInputError(f"cannot write {path}: {error.strerror}") from error
+    with replacing(path) as file:
+        file.write(text.encode())

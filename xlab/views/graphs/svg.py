@@ -61,7 +61,7 @@ def bars(record: Record) -> Drawing:
     return Drawing(title, 600, 16 + 18 * len(slowest), markup)
 
 
-def picture(drawings: Sequence[Drawing]) -> str:
+def picture(drawings: Sequence[Drawing], footnote: str = "") -> str:
     """A file that stands alone: the drawings side by side, under their titles, in the light theme."""
     parts, left = [], 0.0
     for each in drawings:
@@ -70,6 +70,9 @@ def picture(drawings: Sequence[Drawing]) -> str:
         parts.append(_tag("g", heading + body, transform=f"translate({left:.0f} 0)"))
         left += max(each.width, len(each.title) * 7 + 20) + 16
     height = max(each.height for each in drawings) + 24
+    if footnote:
+        parts.append(_tag("text", _text(footnote), class_="xlab-label", x=10, y=height + 8))
+        left, height = max(left, len(footnote) * SMALL_WIDTH + 20), height + 16
     head = _tag("style", light_stylesheet()) + _tag("rect", width=left, height=height, fill="#fff")
     size = {"width": left, "height": height, "viewBox": f"0 0 {left:.0f} {height:.0f}"}
     return _tag("svg", head + "".join(parts), xmlns="http://www.w3.org/2000/svg", **size)
