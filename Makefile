@@ -17,7 +17,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 # Tests run side by side, except on a GPU, where they would disturb each other's timings.
 PARALLEL := $(if $(DRIVER),,-n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder)
 
-.PHONY: lab test test-install lint install screenshots
+.PHONY: lab test test-install lint install screenshots lessons recordings
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab $(AS_ROOT) --notebook-dir=notebooks --LabApp.default_url=/lab/tree/01-tour.ipynb $(LAB_FLAGS)
@@ -42,6 +42,12 @@ install: $(INSTALLED)
 
 screenshots: $(INSTALLED)
 	$(BIN)/python -m docs.screenshots
+
+lessons: $(INSTALLED)
+	$(BIN)/python -m docs.lessons
+
+recordings: $(INSTALLED)
+	$(BIN)/python -m docs.lessons --record
 
 $(INSTALLED): pyproject.toml
 	@test -n "$(PYTHON)" || { echo "xlab needs Python 3.11 or newer: make PYTHON=/path/to/python3"; exit 1; }

@@ -1,0 +1,125 @@
+"""Store the lessons with their pictures (`make lessons`), or record their timings (`make recordings`).
+
+A lesson is stored as a reader with no GPU sees it. Its pictures are PNG, which JupyterLab shows even in a
+notebook that it does not trust, and which GitHub shows too. Chromium draws them.
+"""
+
+import argparse
+import base64
+import io
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from tests.notebooks.running import FOLDER, LESSONS, read, role, run, text_of, with_solutions
+
+RECORDED = FOLDER / "recorded"
+SVG, PLOTLY = "image/svg+xml", "application/vnd.plotly.v1+json"
+STORING = {"XLAB_STATIC": "1", "PLOTLY_RENDERER": "plotly_mimetype", "CUDA_VISIBLE_DEVICES": ""}
+#: In CSS pixels. The pictures have SCALE times as many.
+WIDEST, CHART_WIDTH, SCALE = 900, 800, 1.5
+COLOURS = 128
+#: Where a kernel keeps a cell's text, which differs from run to run.
+_CELL_FILE = re.compile(r"[\w./-]*ipykernel_\d+/\d+\.py")
+
+
+def store(paths: list[Path]) -> None:
+    from plotly.offline import get_plotlyjs
+
+    from tests.browser.lab import chromium
+
+    lessons = {path: run(read(path), STORING) for path in paths}
+    with chromium() as browser:
+        page = browser.new_page(device_scale_factor=SCALE)
+        page.set_content("<div id='picture' style='display: inline-block; line-height: 0'></div>")
+        page.add_script_tag(content=get_plotlyjs())
+        for path, lesson in lessons.items():
+            lesson.metadata.language_info = {"name": "python"}
+            for output in (each for cell in lesson.cells for each in cell.get("outputs", ())):
+                if output.get("data", {}).keys() & {SVG, PLOTLY}:
+                    _replace_with_png(output, page)
+            text = _CELL_FILE.sub("cell", nbformat.writes(lesson))
+            path.write_text(text + "\n", encoding="utf-8")
+            print(f"{path.name}: {len(text) // 1000} kB")
+
+
+def _replace_with_png(output: nbformat.NotebookNode, page: Any) -> None:
+    from PIL import Image
+
+    page.evaluate(
+        """async ([svg, chart, widest, width]) => {
+            picture.innerHTML = svg ?? "<div></div>";
+            const drawn = picture.firstElementChild;
+            if (svg) Object.assign(drawn.style, { maxWidth: `${widest}px`, height: "auto" });
+            else drawn.style.height = `${chart.layout.height}px`;
+            if (chart) await Plotly.newPlot(drawn, chart.data, { ...chart.layout, width }, { staticPlot: true });
+        }""",
+        [output.data.get(SVG), output.data.get(PLOTLY), WIDEST, CHART_WIDTH],
+    )
+    image = Image.open(io.BytesIO(page.locator("#picture").screenshot())).convert("RGB")
+    png = io.BytesIO()
+    image.quantize(COLOURS, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        png, "PNG", optimize=True
+    )
+    caption = output.data.get("text/plain", "<Figure>")
+    output.data = {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": caption}
+    output.metadata = {"image/png": {"width": round(image.width / SCALE)}}
+
+
+def record() -> None:
+    """Run every lesson on the attached GPU, solutions too, and keep all that it measured."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    import jax
+
+    if jax.default_backend() != "gpu":
+        sys.exit("Recording needs a GPU that both xlab and JAX can use.")
+    _record_dump()
+    timings = {}
+    for path in LESSONS:
+        lesson = with_solutions(read(path))
+        lesson.cells.append(
+            nbformat.v4.new_code_cell("import course, json\nprint(json.dumps(course.measured_here))")
+        )
+        cells = run(lesson).cells
+        if wrong := [text_of(each) for each in cells if role(each) == "recheck" and "✓" not in text_of(each)]:
+            sys.exit(f"{path.name}: {wrong[0]}")
+        timings |= json.loads(text_of(cells[-1]))
+        print(f"{path.name}: {len(timings)} timings so far")
+    lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(each)}" for key, each in sorted(timings.items()))
+    (RECORDED / "timings.json").write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
+
+
+def _record_dump() -> None:
+    import jax
+
+    import xlab
+    from notebooks import slow_loss
+
+    # The dump is to name its source file as a lesson finds it, in the lesson's own folder.
+    jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
+    jax.config.update("jax_traceback_in_locations_limit", 1)
+    history = xlab.explore(slow_loss.step, *slow_loss.arguments, compiler="xla")
+    history.profile()
+    history.save(RECORDED / "slow_loss.xlab")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "lessons", nargs="*", type=Path, default=LESSONS, help="those to store; by default all"
+    )
+    parser.add_argument("--record", action="store_true", help="measure on this GPU, and store nothing")
+    arguments = parser.parse_args()
+    if arguments.record:
+        record()
+    else:
+        store(arguments.lessons)
+
+
+if __name__ == "__main__":
+    main()
