@@ -26,7 +26,8 @@ def private_jupyter(folder):
     config = Path(variables["JUPYTER_CONFIG_DIR"])
     settings = config / "lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True)
-    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+    quiet = {"fetchNews": "false", "checkForUpdates": False}
+    (settings / "notification.jupyterlab-settings").write_text(json.dumps(quiet))
     server = {"ip": "127.0.0.1", "port": free_port(), "open_browser": False}
     lab = {"expose_app_in_browser": True, "extension_manager": "readonly"}
     (config / "jupyter_server_config.json").write_text(json.dumps({"ServerApp": server, "LabApp": lab}))
