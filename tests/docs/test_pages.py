@@ -17,6 +17,7 @@ def reader(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if not all(b.install_test for b in blocks(page))])
+@pytest.mark.filterwarnings("ignore:.*will not be autotuned")  # as docs/tuning.md says, with no GPU
 def test_the_blocks_run(page, reader):
     for block in blocks(page):
         if not block.install_test:
