@@ -57,8 +57,9 @@ def test_binder_opens_the_first_lesson_and_keeps_few_kernels(user, page, tmp_pat
     with user.serving("jupyter lab --allow-root --NotebookApp.default_url=/lab/", clone) as (url, token):
         check_first_lesson(Lab(clone, url, token).visit(page), tmp_path / "binder.png")
         page.close()
-        started = [json.load(ask(f"{url}api/kernels", token, {}))["id"] for _ in range(4)]
-        assert {each["id"] for each in json.load(ask(f"{url}api/kernels", token))} == set(started[1:])
+        # Three more kernels end the lesson's, which has gone unused for longest.
+        started = [json.load(ask(f"{url}api/kernels", token, {}))["id"] for _ in range(3)]
+        assert {each["id"] for each in json.load(ask(f"{url}api/kernels", token))} == set(started)
 
 
 def test_jupyterhub(user, page, tmp_path, monkeypatch):
