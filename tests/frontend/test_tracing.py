@@ -138,3 +138,8 @@ def test_a_complex_constant_is_traced():
     table = np.arange(2000, dtype="complex64") * (1 + 2j)
     x = np.ones(2000, "complex64")
     np.testing.assert_array_equal(xlab.evaluate(xlab.trace(lambda x: x + table, x), x), x + table)
+
+
+def test_numpy_in_place_of_jax_numpy_is_named_as_the_cause():
+    with pytest.raises(xlab.InvalidInputError, match=r"Call jax\.numpy instead"):
+        xlab.trace(lambda x: np.exp(x), np.ones(3, "float32"))

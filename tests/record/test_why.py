@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -143,3 +144,8 @@ def test_a_wrong_name_gets_the_nearest(softmax):
         softmax.why("exp.11")
     with pytest.raises(xlab.InvalidInputError, match="got int"):
         softmax.why(3)
+
+
+def test_in_a_notebook_a_verdict_is_paragraphs_of_text(softmax):
+    why = replace(softmax.why("exponential", "divide"), producer="<b>")
+    assert why._repr_html_().startswith("<p>&lt;b&gt; was fused")

@@ -111,6 +111,8 @@ def _lower(
             ) from error
         needs_value = isinstance(error, jax.errors.JAXTypeError) or "concrete" in str(error)
         hint = "\nIf an argument decides a shape or a branch, list it in static_argnums." * needs_value
+        if isinstance(error, jax.errors.TracerArrayConversionError):
+            hint = "\nNumPy cannot work on a traced array. Call jax.numpy instead, as in jnp.exp for np.exp."
         raise InvalidInputError(
             f"JAX could not trace {name}: {type(error).__name__}: {error}{hint}"
         ) from error

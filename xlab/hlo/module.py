@@ -140,5 +140,6 @@ class Module:
         return display(self)
 
     def __repr__(self) -> str:
-        count = sum(map(len, self.computations.values()))
-        return f"<Module {self.name}: {count} instructions in {len(self.computations)} computations>"
+        count, several = sum(map(len, self.computations.values())), len(self.computations) > 1
+        where = f" in {len(self.computations)} computations" * several
+        return f"<Module {self.name}: {count} instruction{'s' * (count != 1)}{where}>"

@@ -6,6 +6,7 @@ put its ends in one group. The other edges never came before the pass, and the a
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from html import escape
 from itertools import pairwise
 from typing import Protocol
 from weakref import WeakKeyDictionary
@@ -77,6 +78,10 @@ class Why:
         return "\n".join(told)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        """As paragraphs, since a notebook breaks plain text in the middle of a word."""
+        return "".join(f"<p>{escape(each)}</p>" for each in str(self).splitlines())
 
 
 class Verdicts(Protocol):

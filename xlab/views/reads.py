@@ -131,9 +131,10 @@ def _grid(name: str, caption: str, sizes: Point, points: list[Point], follow: bo
     top, left = cells[0] if cells and follow else (0, 0)
     top, left = top - top % ROWS, left - left % COLUMNS
     rows = range(top, min(top + ROWS, math.prod(leading)))
+    is_cut = len(rows) < math.prod(leading) or width > COLUMNS
     return {
         "name": name,
-        "caption": caption,
+        "caption": caption + " (part shown)" * is_cut,
         "rows": [", ".join(map(str, _unravel(row, tuple(leading)))) for row in rows],
         "columns": list(range(left, min(left + COLUMNS, width))),
         "cells": [
