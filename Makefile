@@ -11,16 +11,14 @@ DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>
 CUDA := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo ,cuda13 || echo ,cuda12))
 INSTALLED := $(VENV)/installed$(CUDA)
 
-# Jupyter refuses to start as root unless told to, and in a container there is often no one else.
-AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
-
 # Tests run side by side, except on a GPU, where they would disturb each other's timings.
 PARALLEL := $(if $(DRIVER),,-n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder)
 
 .PHONY: lab test test-install lint install screenshots lessons recordings
 
+# On a copy that git ignores, so that working through the lessons leaves notebooks/ as the tests expect it.
 lab: $(INSTALLED)
-	$(BIN)/jupyter lab $(AS_ROOT) --notebook-dir=notebooks --LabApp.default_url=/lab/tree/01-tour.ipynb $(LAB_FLAGS)
+	$(BIN)/xlab lab --folder my-lessons $(LAB_FLAGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest $(PARALLEL) $(TEST_FLAGS)
