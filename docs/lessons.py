@@ -24,6 +24,8 @@ STORING = {"XLAB_STATIC": "1", "PLOTLY_RENDERER": "plotly_mimetype", "CUDA_VISIB
 #: In CSS pixels. The pictures have SCALE times as many.
 WIDEST, CHART_WIDTH, SCALE = 900, 800, 1.5
 COLOURS = 128
+#: JupyterLab shows the first line of a folded output, so an answer's is this.
+COVER = "(Predict first, then run this cell.)"
 #: Where a kernel keeps a cell's text, which differs from run to run.
 _CELL_FILE = re.compile(r"[\w./-]*ipykernel_\d+/\d+\.py")
 
@@ -43,6 +45,8 @@ def store(paths: list[Path]) -> None:
             for output in (each for cell in lesson.cells for each in cell.get("outputs", ())):
                 if output.get("data", {}).keys() & {SVG, PLOTLY}:
                     _replace_with_png(output, page)
+            for cell in (each for each in lesson.cells if role(each) == "answer"):
+                cell.outputs.insert(0, nbformat.v4.new_output("display_data", {"text/plain": COVER}))
             text = _CELL_FILE.sub("cell", nbformat.writes(lesson))
             path.write_text(text + "\n", encoding="utf-8")
             print(f"{path.name}: {len(text) // 1000} kB")
@@ -53,11 +57,12 @@ def _replace_with_png(output: nbformat.NotebookNode, page: Any) -> None:
 
     page.evaluate(
         """async ([svg, chart, widest, width]) => {
+            const still = { staticPlot: true };
             picture.innerHTML = svg ?? "<div></div>";
             const drawn = picture.firstElementChild;
             if (svg) Object.assign(drawn.style, { maxWidth: `${widest}px`, height: "auto" });
             else drawn.style.height = `${chart.layout.height}px`;
-            if (chart) await Plotly.newPlot(drawn, chart.data, { ...chart.layout, width }, { staticPlot: true });
+            if (chart) await Plotly.newPlot(drawn, chart.data, { ...chart.layout, width }, still);
         }""",
         [output.data.get(SVG), output.data.get(PLOTLY), WIDEST, CHART_WIDTH],
     )

@@ -5,6 +5,7 @@ recorded/timings.json, but only for the very program that was recorded, and it s
 """
 
 import hashlib
+import inspect
 import json
 import os
 import re
@@ -26,7 +27,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 RECORDINGS = Path(__file__).with_name("recorded") / "timings.json"
 
 Row = Mapping[str, Any]
-#: A profile as plain data: `card`, `date`, `program_us`, and a row for each of its `kernels`.
+#: A profile as plain data: `card`, `date`, `program_us`, the version of `jax`, and rows for `kernels`.
 Timing = dict[str, Any]
 
 #: The timings taken on this machine so far, by fingerprint. The recordings are made from these.
@@ -53,7 +54,13 @@ def predicted_us(compilation: xlab.Compilation) -> float:
 @dataclass(frozen=True, repr=False)
 class Table:
     rows: Sequence[Row]
-    caption: str = ""
+    #: What the predictions in it are for, and where its measurements came from.
+    target: str = ""
+    source: str = ""
+
+    @property
+    def caption(self) -> str:
+        return f"Predicted for {self.target}. {self.source}" if self.target else self.source
 
     def __getitem__(self, column: str) -> list[Any]:
         return [row[column] for row in self.rows]
@@ -98,11 +105,12 @@ def _cell(value: object) -> str:
 
 def race(programs: Mapping[object, xlab.Compilation]) -> Table:
     """A row for each compilation: its predicted time, and what `compilation.profile()` measures."""
-    rows, sources = [], []
+    rows, targets, sources = [], {}, {}
     for label, each in programs.items():
         timing, source = _time(each.profile, _fingerprint(each))
         kernels = each.rows("kernels")
-        sources += [f"Predicted for {kernels[0]['predicted_for']}." if kernels else "", source]
+        targets |= dict.fromkeys(row["predicted_for"] for row in kernels)
+        sources[source] = None
         rows.append(
             {
                 "program": str(label),
@@ -112,7 +120,7 @@ def race(programs: Mapping[object, xlab.Compilation]) -> Table:
                 "measured µs": timing and timing["program_us"],
             }
         )
-    return Table(rows, " ".join(dict.fromkeys(filter(None, sources))))
+    return Table(rows, " and ".join(targets), " ".join(sources))
 
 
 def time_xla(function: Callable[..., Any], *arguments: Any) -> Table:
@@ -123,13 +131,15 @@ def time_xla(function: Callable[..., Any], *arguments: Any) -> Table:
             raise xlab.DeviceError("JAX finds no GPU")
         return xlab.explore(function, *arguments, compiler="xla").profile()
 
-    ours = xlab.explore(function, *arguments, options=xlab.Options(target="h100"))
-    timing, source = _time(profile, f"xla-{_fingerprint(ours)}")
+    # What JAX makes of a function varies with its version, so here the program is known by its text.
+    text = "".join(inspect.getsource(function).split())
+    shapes = jax.tree.leaves((arguments, jax.eval_shape(function, *arguments)))
+    timing, source = _time(profile, _digest(text, [(each.shape, each.dtype.name) for each in shapes]))
     if timing is None:
-        return Table([], source)
+        return Table([], source=source)
     times = [(each["kernel"], each["measured_us"]) for each in timing["kernels"]]
     rows = [{"XLA's kernel": name, "measured µs": us} for name, us in [*times, ("all", timing["program_us"])]]
-    return Table(rows, source)
+    return Table(rows, source=f"The XLA of JAX {timing['jax']}. {source}")
 
 
 def _time(profile: Callable[[], Any], fingerprint: str) -> tuple[Timing | None, str]:
@@ -143,7 +153,7 @@ def _time(profile: Callable[[], Any], fingerprint: str) -> tuple[Timing | None, 
         return None, f"A blank is a program that was never recorded, and cannot be measured here: {cause}."
     kernels = [{"kernel": each.name, "measured_us": round(each.total_us, 1)} for each in taken.kernels]
     timing = {"card": taken.card, "date": taken.date, "program_us": round(taken.program_us, 1)}
-    measured_here[fingerprint] = timing | {"kernels": kernels}
+    measured_here[fingerprint] = timing | {"jax": jax.__version__, "kernels": kernels}
     return measured_here[fingerprint], f"Measured just now on your {taken.card}."
 
 
@@ -155,7 +165,11 @@ def _fingerprint(compilation: xlab.Compilation) -> str:
         f"{each.opcode} {each.shape}" for each in final.instructions() if each.opcode not in plumbing
     )
     kernels = sorted((row["emitter"], row["launches"], row["bytes"]) for row in compilation.rows("kernels"))
-    return hashlib.sha256(repr((work, kernels)).encode()).hexdigest()[:16]
+    return _digest(work, kernels)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 # Exercises.

@@ -63,6 +63,7 @@ def test_it_is_stored_as_run_with_pictures_and_nothing_live(path):
     assert "image/png" in kinds and kinds <= {"image/png", "text/html", "text/plain"}
     text = "".join(map(text_of, code))
     assert not re.search(r"never recorded|Measured just now|ipykernel_\d|site-packages", text)
+    assert all(text_of(each).startswith("(Predict first") for each in code if role(each) == "answer")
     assert path.stat().st_size < LARGEST_BYTES
 
 
