@@ -20,3 +20,16 @@ def test_a_product_and_the_only_add_that_uses_it_take_one_slot(type, lines, slot
     assert (
         sum(each.slots for each in Graph(module.computations, module.entry, DEFAULT_TARGET).values()) == slots
     )
+
+
+@pytest.mark.parametrize(("offset", "times"), [(1, 5 / 4), (4, 2)], ids=["next lane", "next thread"])
+def test_a_value_that_two_lanes_of_a_thread_need_is_counted_once(offset, times):
+    n = 2**20
+    text = f"""
+        x = f32[{n + offset}] parameter(0)
+        y = power(x, x)
+        a = slice(y), slice={{[{offset}:{n + offset}]}}
+        b = slice(y), slice={{[0:{n}]}}
+        d = subtract(a, b)"""
+    (kernel,) = xlab.explore(text, options=xlab.Options(target="h100", fuse=[("y", "a"), ("y", "b")])).kernels
+    assert kernel.plan.vector == 4 and kernel.plan.work.recomputation == pytest.approx(times, rel=0.02)

@@ -97,6 +97,25 @@ def varies_within_vector(each: IndexingMap, axis: Expr, vector: int) -> bool:
     return lane.atom in each.substitute({axis.atom: spread}).variables
 
 
+def unshared_part(maps: Collection[IndexingMap], axis: Expr, vector: int) -> float:
+    """The part of these accesses' elements that are distinct, over a thread's `vector` values of `axis`.
+
+    In a stencil one lane's right neighbour is the next lane's own element, and LLVM computes it only once.
+    """
+    if len(maps) < 2 or vector == 1 or any(each.symbols or each.constraints for each in maps):
+        return 1
+    lanes = [_by_lane(each, axis, vector) for each in maps]
+    return len(frozenset().union(*lanes)) / sum(map(len, lanes))
+
+
+@lru_cache(maxsize=1 << 14)
+def _by_lane(each: IndexingMap, axis: Expr, vector: int) -> frozenset[IndexingMap]:
+    if not isinstance(axis.atom, Variable):
+        return frozenset([each])
+    first = variable("group", ceil_div(axis.atom.extent, vector)) * vector
+    return frozenset(each.substitute({axis.atom: first + lane}) for lane in range(vector))
+
+
 def _too_much_code(node: Node, count: int) -> Refusal:
     reason = Reason(
         "'{name}' would be needed at so many different indices that the kernel passes {limit} instructions",

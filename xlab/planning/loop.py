@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from xlab.analysis.affine import Expr, variable
 from xlab.analysis.indexing_map import IndexingMap
 from xlab.hlo import ops
 from xlab.hlo.sizes import ceil_div
-from xlab.planning.accesses import follow, in_order, trips, varies_within_vector, vector_width
+from xlab.planning.accesses import follow, in_order, trips, unshared_part, varies_within_vector, vector_width
 from xlab.planning.graph import Node, Region
 from xlab.planning.hardware import WARP
 from xlab.planning.model import ENOUGH_THREADS, PLAIN_REGISTERS, predict_us
@@ -102,7 +103,9 @@ def plan_sweep(
     def evaluations(each: IndexingMap) -> float:
         return elements if varies_within_vector(each, element, vector) else elements / vector
 
-    work = count_work(region, at, Traversal(evaluations, lambda _: ((element, WARP * vector),), vector))
+    unshared = partial(unshared_part, axis=element, vector=vector)
+    traversal = Traversal(evaluations, lambda _: ((element, WARP * vector),), vector, unshared)
+    work = count_work(region, at, traversal)
     return Sweep(element, positions, vector, steps, launch), work
 
 

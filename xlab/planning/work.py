@@ -7,7 +7,7 @@ position, and the sectors that they fall in say how many bytes are fetched for e
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -34,11 +34,15 @@ Warp = tuple[tuple[Expr, int], ...]
 
 @dataclass(frozen=True)
 class Traversal:
-    """How an emitter walks its space: how often it evaluates a map, and what a warp touches at once."""
+    """How an emitter walks its space: how often it evaluates a map, and what a warp touches at once.
+
+    `unshared` is the part of one instruction's accesses that a thread's lanes do not have in common.
+    """
 
     evaluations: Callable[[IndexingMap], float]
     warp: Callable[[IndexingMap], Warp]
     vector: int
+    unshared: Callable[[Collection[IndexingMap]], float] = lambda _: 1
 
 
 class _Footprint(NamedTuple):
@@ -105,8 +109,9 @@ def _arithmetic(
     for node in region.members:
         if node.slots and node.id not in heroes:
             once += node.slots * node.elements
+            unshared = traversal.unshared(at[node.id])
             for each in at[node.id]:
-                slots[each] += node.slots
+                slots[each] += node.slots * unshared
     operations += sum(n * traversal.evaluations(each) * _repeats(each) for each, n in slots.items())
     return operations, max(operations / once, 1) if once else 1
 
