@@ -189,6 +189,18 @@ def test_running_out_of_memory_says_how_much_and_leaves_the_card_usable():
     assert compiled(DOUBLE.format("f32[]")).run(1.5) == 3
 
 
+def test_a_limit_on_the_pool_is_named_when_it_is_the_cause():
+    import cupy
+
+    large = compiled("x = f32[] parameter(0)\n ROOT y = f32[1000,250000] broadcast(x), dimensions={}")
+    cupy.get_default_memory_pool().set_limit(5 * 10**8)
+    try:
+        with pytest.raises(xlab.DeviceError, match=r"pool is limited to 500\.0 MB"):
+            large.run(1.0)
+    finally:
+        cupy.get_default_memory_pool().set_limit(0)
+
+
 def test_a_profile_shows_no_flattery_from_the_cache():
     """Half of the L2 cache is read, which a warm run would do several times faster than memory allows."""
     card = attached_card("this test")

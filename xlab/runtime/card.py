@@ -170,11 +170,13 @@ class Card:
     def _out_of_memory(self, needed_bytes: int) -> DeviceError:
         import cupy
 
-        cupy.get_default_memory_pool().free_all_blocks()
+        pool = cupy.get_default_memory_pool()
+        pool.free_all_blocks()
         free, total = self.cuda.runtime.memGetInfo()
+        limit = f", but CuPy's pool is limited to {format_bytes(pool.get_limit())}" * bool(pool.get_limit())
         return DeviceError(
             f"out of GPU memory: this program needs {format_bytes(needed_bytes)}, arguments included, and "
-            f"{format_bytes(free)} of the {self.name}'s {format_bytes(total)} is free. "
+            f"{format_bytes(free)} of the {self.name}'s {format_bytes(total)} is free{limit}. "
             "Delete arrays you no longer need, or set Options(memory_limit=...). JAX takes 75% of the card "
             "unless XLA_PYTHON_CLIENT_PREALLOCATE=false is set before it starts."
         )
