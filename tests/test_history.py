@@ -102,3 +102,11 @@ def test_a_picture_with_times_says_that_they_are_predictions(c):
 
     assert "Times are predictions for" in picture(c.view("fusion", static=True))
     assert "predictions" not in picture(c.view(c.steps[0], static=True))
+
+
+def test_a_name_with_a_tilde_is_a_name_and_a_private_file_stays_private(c, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (file := tmp_path / "~draft.xlab").touch(mode=0o600)
+    c.save("~draft.xlab")
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert len(xlab.load_history("~draft.xlab").kernels) == len(c.kernels)

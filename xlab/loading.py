@@ -22,7 +22,7 @@ def load_history(path: str | os.PathLike[str], *, module: str | int | None = Non
     if not isinstance(path, str | os.PathLike):
         raise InvalidInputError(f"load_history takes a path, got {type(path).__name__}")
     try:
-        return _open(Path(path).expanduser(), module)
+        return _open(Path(os.path.expanduser(path)), module)
     except Error as error:
         error.args = (f"{path}: {error}",)
         raise

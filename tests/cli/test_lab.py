@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from xlab.cli import lab
 from xlab.cli.lab import LESSONS
 from xlab.cli.main import main
@@ -33,6 +35,14 @@ def test_a_new_release_replaces_only_the_files_that_were_not_edited(tmp_path, mo
     assert [(home / name).read_text() for name in names] == ["second", "mine"]
     (home / lab.RECEIPT).write_text("damaged")
     assert release("third") == ([], names)
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"), [(["mine"], "--folder mine"), (["--copy-only", "--bogus"], "does not start")]
+)
+def test_a_word_that_would_be_lost_is_refused(words, advice, tmp_path, capsys):
+    assert main(["lab", "--folder", str(tmp_path / "lessons"), *words]) == 2
+    assert advice in capsys.readouterr().err and not (tmp_path / "lessons").exists()
 
 
 def test_jupyter_gets_the_folder_and_the_users_flags_and_keeps_its_own_defaults(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """A command's arguments from NumPy's files or made up, and its results as a file or a few figures."""
 
+import os
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -81,7 +82,7 @@ def summary(array: np.ndarray) -> dict[str, Any]:
 
 def _arrays_in(path: str) -> list[np.ndarray]:
     try:
-        loaded = np.load(Path(path).expanduser(), allow_pickle=False)
+        loaded = np.load(Path(os.path.expanduser(path)), allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return [loaded]
         with loaded:

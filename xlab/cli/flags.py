@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -53,7 +54,9 @@ def read_options(arguments: argparse.Namespace, others: Sequence[str]) -> Option
     given: dict[str, Any] = {}
     if (source := arguments.options) is not None:
         try:
-            text = source if source.lstrip().startswith("{") else Path(source).expanduser().read_bytes()
+            text = (
+                source if source.lstrip().startswith("{") else Path(os.path.expanduser(source)).read_bytes()
+            )
         except OSError as error:
             raise InvalidInputError(f"cannot read the options in {source}: {error.strerror}") from None
         given = json.loads(Options.from_json(text).to_json())

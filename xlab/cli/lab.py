@@ -21,11 +21,17 @@ LESSONS = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACK
 
 
 def lab(folder: str, flags: Sequence[str], start: bool) -> None:
-    home = Path(folder).expanduser().absolute()
+    if flags and not flags[0].startswith("-"):
+        raise InvalidInputError(f"to choose the lessons' folder, write --folder {flags[0]}")
+    if flags and not start:
+        raise InvalidInputError(f"{flags[0]} would go to JupyterLab, which --copy-only does not start")
+    home = Path(os.path.expanduser(folder)).absolute()
     try:
         copied, kept = copy_lessons(home)
     except OSError as error:
-        raise InvalidInputError(f"cannot copy the lessons to {home}: {error.strerror}") from None
+        raise InvalidInputError(
+            f"cannot copy the lessons to {error.filename or home}: {error.strerror}"
+        ) from None
     print(f"The lessons are in {home}: {len(copied)} copied now.", flush=True)
     if kept:
         print(f"Yours differ and were kept: {', '.join(kept)}. Delete one to get it afresh.", flush=True)
@@ -44,7 +50,8 @@ def copy_lessons(home: Path) -> tuple[list[str], list[str]]:
         if source.is_dir() or any(part.startswith((".", "__")) for part in relative.parts):
             continue
         name, copy = relative.as_posix(), home / relative
-        ours, theirs = _checksum(source), _checksum(copy) if copy.is_file() else None
+        is_readable = copy.is_file() and os.access(copy, os.R_OK)
+        ours, theirs = _checksum(source), _checksum(copy) if is_readable else None
         if theirs == ours:
             continue
         if os.path.lexists(copy) and (copy.is_symlink() or theirs != receipt.get(name, "")):

@@ -64,7 +64,7 @@ def _dispatch(argv: Sequence[str]) -> None:
         if others:
             raise InvalidInputError(f"calibrate takes only the file to write, not {others[0]}")
         calibrate(arguments.output)
-        print(Path(arguments.output).expanduser().read_text("utf-8"), end="")
+        print(Path(os.path.expanduser(arguments.output)).read_text("utf-8"), end="")
     else:
         arguments.action(arguments, read_options(arguments, others))
 

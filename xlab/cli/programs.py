@@ -52,7 +52,7 @@ def read(arguments: Namespace, options: Options) -> Module | History:
 
 def check_output_spares_file(arguments: Namespace) -> None:
     """For the commands whose output is no program, so that a slip would lose the only copy of one."""
-    paths = [Path(each).expanduser() for each in (arguments.file, arguments.output) if each]
+    paths = [Path(os.path.expanduser(each)) for each in (arguments.file, arguments.output) if each]
     if len(paths) == 2 and all(map(os.path.isfile, paths)) and os.path.samefile(*paths):
         raise InvalidInputError(f"-o {arguments.output} would overwrite the program. Name another file")
 
@@ -94,7 +94,7 @@ def after_passes(module: Module, names: str, options: Options) -> Record:
 
 
 def _from_path(name: str, index: int | None) -> Module | History:
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     try:
         is_history = path.is_dir() or is_saved_file(path) or (path.is_file() and _is_archive(path))
     except OSError as error:

@@ -5,6 +5,7 @@ so a dump of ours comes back whole, and is never taken for XLA's.
 """
 
 import itertools
+import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +46,7 @@ class Dump:
         assert options.dump_to is not None
         self._record, self._options, self._target = record, options, target
         self._runs = itertools.count()
-        self._folder = Path(options.dump_to).expanduser().absolute()
+        self._folder = Path(os.path.expanduser(options.dump_to)).absolute()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._stem = self._claim(_file_name(record.module.name))

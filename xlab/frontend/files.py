@@ -41,7 +41,7 @@ def load(path: str | os.PathLike[str], *, index: int | None = None) -> Module:
     if isinstance(path, str) and "\n" in path:
         raise InvalidInputError("load takes a path, not the text of a program. For that, use xlab.parse")
     try:
-        return decode(_read(Path(path).expanduser()), index)
+        return decode(_read(Path(os.path.expanduser(path))), index)
     except Error as error:
         error.args = (f"{path}: {error}",)
         raise

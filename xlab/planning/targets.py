@@ -111,7 +111,7 @@ def find_target(name: str) -> Target:
 
 def write_target(target: Target, path: str | os.PathLike[str]) -> None:
     try:
-        Path(path).expanduser().write_text(json.dumps(asdict(target), indent=2) + "\n", "utf-8")
+        Path(os.path.expanduser(path)).write_text(json.dumps(asdict(target), indent=2) + "\n", "utf-8")
     except OSError as error:
         raise InvalidInputError(f"cannot write the description to {path}: {error.strerror}") from None
 
@@ -119,7 +119,7 @@ def write_target(target: Target, path: str | os.PathLike[str]) -> None:
 def read_target(path: str) -> Target:
     """Fields that this release does not know are passed over."""
     try:
-        given = json.loads(Path(path).expanduser().read_bytes())
+        given = json.loads(Path(os.path.expanduser(path)).read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise InvalidInputError(f"cannot read a GPU's description from {path}: {error}") from None
     if not isinstance(given, dict):

@@ -4,6 +4,7 @@ A result's key is the device, the kernel's canonical HLO, and the options that c
 """
 
 import json
+import os
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -31,11 +32,11 @@ class TuningCache:
     def __init__(self, options: Options) -> None:
         self._options = options
         if options.per_fusion_autotune_cache_dir:
-            self._disk = DiskCache(Path(options.per_fusion_autotune_cache_dir).expanduser())
+            self._disk = DiskCache(Path(os.path.expanduser(options.per_fusion_autotune_cache_dir)))
         else:  # Results that nobody named must not change a compilation that did not ask to be tuned.
             self._disk = DiskCache.default("autotuning") if options.autotune_level else DiskCache(None)
         source = options.load_autotune_results_from
-        self._loaded = read_results(Path(source).expanduser()) if source else {}
+        self._loaded = read_results(Path(os.path.expanduser(source))) if source else {}
 
     def lookup(self, key: Key) -> list[tuple[Search, Literal["file", "cache"]]]:
         found: list[tuple[Search | None, Literal["file", "cache"]]] = [
@@ -52,7 +53,7 @@ class TuningCache:
         """Add to the file that the options name, so that several programs can share one."""
         if not self._options.dump_autotune_results_to:
             return
-        path = Path(self._options.dump_autotune_results_to).expanduser()
+        path = Path(os.path.expanduser(self._options.dump_autotune_results_to))
         try:
             earlier = read_results(path)
         except InvalidInputError:
