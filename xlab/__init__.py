@@ -16,6 +16,7 @@ _HOMES = {
     "Module": "hlo.module",
     "Options": "options",
     "UnsupportedError": "errors",
+    "XlaHistory": "xla_history",
     "calibrate": "runtime.calibration",
     "compare": "history",
     "compile": "compiler",
@@ -50,6 +51,7 @@ if TYPE_CHECKING:  # Type checkers and editors read these. To them `as` marks a 
     from xlab.options import Options as Options
     from xlab.passes.rules import rule as rule
     from xlab.runtime.calibration import calibrate as calibrate
+    from xlab.xla_history import XlaHistory as XlaHistory
 else:  # Hidden from them, since a module with `__getattr__` seems to have every name, misspelt ones too.
     __all__ = list(_HOMES)
 

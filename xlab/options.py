@@ -7,13 +7,17 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from xlab.errors import InvalidInputError, did_you_mean
 from xlab.xla_flags import option_for, read_flags
 
 #: An array's axes from fastest to slowest in memory, as HLO writes them in braces. None is row-major.
 MinorToMajor = tuple[int, ...] | None
+_Names = str | Sequence[str]
+_Edges = Sequence[Sequence[str]]
+_Layouts = Sequence[Sequence[int] | None]
+_Place = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +85,29 @@ class Options:
     dump_hlo_as_html: bool = False
     dump_fusion_visualization: bool = False
     dump_hlo_snapshots: bool = False
+
+    if TYPE_CHECKING:  # What may be given is wider than what the fields above then hold.
+
+        def __init__(
+            self,
+            *,
+            target: _Place = ...,
+            optimization_level: int | str = ...,
+            disable_hlo_passes: _Names = ...,
+            enable_hlo_passes_only: _Names = ...,
+            fuse: _Edges = ...,
+            split: _Edges = ...,
+            argument_layouts: _Layouts = ...,
+            result_layouts: _Layouts = ...,
+            library: _Names = ...,
+            matmul: _Names = ...,
+            donate_argnums: int | Sequence[int] = ...,
+            load_autotune_results_from: _Place = ...,
+            dump_autotune_results_to: _Place = ...,
+            per_fusion_autotune_cache_dir: _Place = ...,
+            dump_to: _Place = ...,
+            **others: bool | float | str | None,
+        ) -> None: ...
 
     def __new__(cls, /, *unnamed: Any, **given: Any) -> Self:
         names = [each.name for each in fields(cls)]

@@ -57,6 +57,7 @@ def test_lab_opens_the_first_lesson_with_working_widgets(user, page):
 def test_a_users_type_checker_sees_the_public_api(user):
     program = [f"xlab.{name}" for name in xlab.__all__]
     program += ["xlab.compile(xlab.parse('')).kernels[0].name", "xlab.explore(abs, 1).kernels[0].name"]
+    program.insert(0, "xlab.Options(disable_hlo_passes=['cse'], optimization_level='O2', strict_math=True)")
     lines = ["import xlab", *(f"reveal_type({each})" for each in program), "xlab.explor"]
     (user.home / "mine.py").write_text("\n".join(lines))
     mypy = f"'{sys.executable}' -m mypy --strict --python-executable env/bin/python mine.py"
