@@ -1,7 +1,7 @@
 """What the lessons share: shapes, tables, timings and the checking of exercises.
 
 It uses only xlab's public API. A timing comes from your GPU if you have one. If not, it comes from
-recorded/timings.json, but only for the very program that was recorded, and it says that it is a recording.
+recorded/timings.json, but only for a program that was recorded, and it says that it is a recording.
 """
 
 import hashlib
@@ -25,6 +25,7 @@ import xlab
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 RECORDINGS = Path(__file__).with_name("recorded") / "timings.json"
+PLUMBING = ("parameter", "constant", "reshape", "bitcast", "tuple", "get-tuple-element", "fusion")
 
 Row = Mapping[str, Any]
 #: A profile as plain data: `card`, `date`, `program_us`, the version of `jax`, and rows for `kernels`.
@@ -132,9 +133,10 @@ def time_xla(function: Callable[..., Any], *arguments: Any) -> Table:
         return xlab.explore(function, *arguments, compiler="xla").profile()
 
     # What JAX makes of a function varies with its version, so here the program is known by its text.
-    text = "".join(inspect.getsource(function).split())
     shapes = jax.tree.leaves((arguments, jax.eval_shape(function, *arguments)))
-    timing, source = _time(profile, _digest(text, [(each.shape, each.dtype.name) for each in shapes]))
+    timing, source = _time(
+        profile, _digest(_text(function), [(each.shape, each.dtype.name) for each in shapes])
+    )
     if timing is None:
         return Table([], source=source)
     times = [(each["kernel"], each["measured_us"]) for each in timing["kernels"]]
@@ -158,14 +160,33 @@ def _time(profile: Callable[[], Any], fingerprint: str) -> tuple[Timing | None, 
 
 
 def _fingerprint(compilation: xlab.Compilation) -> str:
-    """What a program computes, and its kernels. Names are left out, since they vary with JAX's version."""
-    plumbing = ("parameter", "constant", "broadcast", "reshape", "bitcast", "tuple", "get-tuple-element")
-    final = compilation.steps[-1].after
+    """What a program computes, and how. Names and order are left out, since they vary with JAX's version."""
+    instructions = list(compilation.steps[-1].after.instructions())
+    by_id = {each.id: each for each in instructions}
     work = sorted(
-        f"{each.opcode} {each.shape}" for each in final.instructions() if each.opcode not in plumbing
+        (_describe(each), sorted(str(by_id[id].shape) for id in each.operands))
+        for each in instructions
+        if each.opcode not in PLUMBING
     )
-    kernels = sorted((row["emitter"], row["launches"], row["bytes"]) for row in compilation.rows("kernels"))
-    return _digest(work, kernels)
+    constants = sorted({str(each.op.value.tolist()) for each in instructions if each.opcode == "constant"})
+    columns = "emitter", "launches", "bytes", "predicted_for"
+    kernels = sorted([row[name] for name in columns] for row in compilation.rows("kernels"))
+    options = compilation.options
+    return _digest(work, constants, kernels, options.strict_math, options.enable_fast_min_max)
+
+
+def _describe(instruction: Any) -> str:
+    """An op that calls computations holds their names, so of its attributes only the axes count."""
+    op = instruction.op
+    attributes = [getattr(op, name, None) for name in ("dimension", "dimensions")] if op.calls else op
+    return f"{instruction.opcode} {instruction.shape} {attributes}"
+
+
+def _text(function: Any) -> str:
+    """A function's text, and how many decorators such as `jax.grad` are around it."""
+    if hasattr(function, "__wrapped__"):
+        return f"@{_text(function.__wrapped__)}"
+    return "".join(inspect.getsource(function).split()) if inspect.isfunction(function) else repr(function)
 
 
 def _digest(*parts: object) -> str:

@@ -1,5 +1,7 @@
 import json
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import pytest
 
@@ -8,21 +10,39 @@ from notebooks import course
 from xlab.runtime.card import why_no_gpu
 
 
-def compiled(function, *sizes):
-    return xlab.explore(function, course.array(*sizes))
+def original(a, b):
+    return jnp.exp(a @ b) * 3
+
+
+def compiled(function, side=64, **options):
+    square = course.array(side, side)
+    return xlab.explore(function, square, square, options=xlab.Options(**options))
 
 
 @pytest.mark.skipif(why_no_gpu() is None, reason="with a GPU nothing is looked up")
 def test_a_recording_is_labelled_and_shown_only_for_the_program_that_was_recorded(tmp_path, monkeypatch):
     timing = {"card": "imaginary card", "date": "2000-01-01", "program_us": 12.5, "kernels": []}
     monkeypatch.setattr(course, "RECORDINGS", tmp_path / "timings.json")
-    course.RECORDINGS.write_text(json.dumps({course._fingerprint(compiled(jnp.exp, 64, 32)): timing}))
+    course.RECORDINGS.write_text(json.dumps({course._fingerprint(compiled(original)): timing}))
 
-    same = course.race({"renamed": compiled(lambda other: jnp.exp(other), 64, 32)})
+    same = course.race({"renamed": compiled(lambda x, y: jnp.exp(x @ y) * 3)})
     assert same["measured µs"] == [12.5]
     assert "Recorded on an imaginary card on 2000-01-01, not measured here" in same.caption
-    edited = course.race({"op": compiled(jnp.sin, 64, 32), "shape": compiled(jnp.exp, 32, 64)})
-    assert edited["measured µs"] == [None, None] and "Recorded" not in edited.caption
+    edits = {
+        "op": compiled(lambda a, b: jnp.sin(a @ b) * 3),
+        "attribute": compiled(lambda a, b: jnp.exp(a @ b.T) * 3),
+        "constant": compiled(lambda a, b: jnp.exp(a @ b) * 5),
+        "shape": compiled(original, 32),
+        "strictness": compiled(original, strict_math=True),
+        "target": compiled(original, target="h200"),
+    }
+    edited = course.race(edits)
+    assert edited["measured µs"] == [None] * len(edits) and "Recorded" not in edited.caption
+
+
+def test_a_decorated_or_partial_function_is_not_taken_for_the_original():
+    functions = original, jax.checkpoint(original), jax.grad(jax.checkpoint(original)), partial(original)
+    assert len(set(map(course._text, functions))) == len(functions)
 
 
 def test_text_in_a_table_stays_text():
