@@ -29,7 +29,6 @@ from xlab.passes.pipeline import PIPELINE
 from xlab.passes.rules import Rule
 from xlab.planning.estimate import estimate
 from xlab.planning.targets import find_target
-from xlab.record.buffers import BufferAssignment
 from xlab.record.names import Reference, resolve_product
 from xlab.record.profile import Profile
 from xlab.record.record import Record
@@ -170,7 +169,6 @@ class Compilation(History):
             failure=str(failure) if failure else None,
         )
         self._context, self._pipeline = context, pipeline
-        self._last_profile: Profile | None = None
         self._runner: Runner | Error
         if failure:
             warnings.warn(f"the compilation stopped early: {failure}", stacklevel=3)
@@ -185,16 +183,6 @@ class Compilation(History):
     @property
     def options(self) -> Options:
         return self._context.options
-
-    @property
-    def buffers(self) -> BufferAssignment | None:
-        """Where every array lives, and how much memory a run needs. None if the compilation stopped early."""
-        return self._record.buffers
-
-    @property
-    def last_profile(self) -> Profile | None:
-        """The newest measurement, made by `profile` or saved in the file that this was opened from."""
-        return self._last_profile
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the history, the executable and the last profile as one file, for `xlab.load_history`."""

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from xlab.errors import InvalidInputError
 from xlab.export.stages import STAGES, export
+from xlab.record.buffers import BufferAssignment
 from xlab.record.decisions import Decision
 from xlab.record.kernels import Kernel
 from xlab.record.names import Reference, resolve_edge
+from xlab.record.profile import Profile
 from xlab.record.record import Record
 from xlab.record.steps import Step
 from xlab.record.why import Why, why
@@ -29,6 +31,7 @@ class History:
 
     def __init__(self, record: Record) -> None:
         self._record = record
+        self._last_profile: Profile | None = None
         register((*record.steps, *record.kernels), self._subject)
 
     @property
@@ -50,6 +53,19 @@ class History:
     def failure(self) -> str | None:
         """What went wrong, if a pass raised or broke the module. `steps` then ends before that pass."""
         return self._record.failure
+
+    @property
+    def buffers(self) -> BufferAssignment | None:
+        """Where every array lives, and how much memory a run needs.
+
+        None if the compilation stopped early, or if a dump does not say.
+        """
+        return self._record.buffers
+
+    @property
+    def last_profile(self) -> Profile | None:
+        """The newest measurement, made by `profile` or saved in the file that this was opened from."""
+        return self._last_profile
 
     def why(self, producer: Reference, consumer: Reference | None = None) -> Why:
         """Why two instructions or kernels were fused, or were not. Names may be from any step."""

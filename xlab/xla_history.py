@@ -15,7 +15,6 @@ from xlab.hlo.parser import parse
 from xlab.options import Options
 from xlab.passes.unfuse import unfuse_all
 from xlab.planning.targets import TARGETS
-from xlab.record.buffers import BufferAssignment
 from xlab.record.profile import Profile
 from xlab.record.steps import Step
 from xlab.record.wording import plural
@@ -59,16 +58,6 @@ class XlaHistory(History):
     def device(self) -> Mapping[str, str]:
         """XLA's description of the GPU, under its own keys. It is empty if the dump has none."""
         return self._record.device
-
-    @property
-    def buffers(self) -> BufferAssignment | None:
-        """Where XLA put every array. None if the dump does not say."""
-        return self._record.buffers
-
-    @property
-    def last_profile(self) -> Profile | None:
-        """The newest measurement, made by `profile` or saved in the file that this was opened from."""
-        return self._last_profile
 
     def second_opinion(self, step: Step | int | None = None, options: Options | None = None) -> Any:
         """xlab's Compilation of XLA's input, or of the module after a step, to `compare` or try what-ifs on.
