@@ -1,6 +1,5 @@
 """A fused computation made ready for emitters: partitioned, with each edge's indexing map at hand."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 from xlab.analysis.indexing import index_sizes, operand_map
@@ -16,7 +15,7 @@ class Body:
     def __init__(self, computations: Mapping[str, Computation], computation: Computation, plan: Plan) -> None:
         self.computations, self.computation = computations, computation
         self.outputs = outputs(computation)
-        self._uses = Counter(id for each in computation for id in each.operands)
+        self._uses = computation.use_counts()
         self._maps: dict[tuple[int, int], IndexingMap] = {}
         # Whatever an emitter, a loop or an address asks for by name must be a subgraph of its own.
         called = {each.id for each in (*self.outputs, *computation.parameters)}

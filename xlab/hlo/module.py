@@ -9,6 +9,7 @@ means the same value. A copy gets a fresh id and an `origin`; so does a value of
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -90,6 +91,10 @@ class Computation:
             for operand in dict.fromkeys(instruction.operands):
                 users[operand].append(instruction.id)
         return users
+
+    def use_counts(self) -> Counter[int]:
+        """How many times each instruction is an operand. `x * x` is two uses of `x`, by one user."""
+        return Counter(id for each in self for id in each.operands)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

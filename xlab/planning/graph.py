@@ -108,8 +108,7 @@ class Graph(dict[int, Node]):
 
     @cached_property
     def uses(self) -> Counter[int]:
-        """How many times each instruction is an operand."""
-        return Counter(id for each in self.computation for id in each.operands)
+        return self.computation.use_counts()
 
 
 class Region:
