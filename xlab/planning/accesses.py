@@ -2,7 +2,8 @@
 
 An *access* is an instruction together with a map from the kernel's iteration space to its index. In
 `y = e[1:] + e[:-1]`, `e` has two accesses, (i) -> (i + 1) and (i) -> (i). The elemental emitter emits each
-access once, so a kernel that holds `e` computes each of its elements twice. `work.py` counts what that costs.
+access once, so a kernel that holds `e` computes each of its elements twice, but for those that one thread's
+lanes share. `work.py` counts what that costs.
 """
 
 import math

@@ -228,8 +228,8 @@ def _without_edge(record: Record, first: Instruction, second: Instruction) -> Wh
         return _fused(first, second, move)
     # NumPy hides its broadcasts, so whoever names the two ends of one means the edge into it.
     for between in table.users(first.id):
-        is_part_of_second = index.joining(between.id, second.id) is not None
-        if between.opcode == "broadcast" and between.id in second.operands and is_part_of_second:
+        is_its_broadcast = between.opcode == "broadcast" and between.id in second.operands
+        if is_its_broadcast and index.joining(between.id, second.id) is not None:
             return replace(_verdict(record, first, between), consumer=second.name)
     users = [each.name for each in table.users(first.id)]
     reason = NO_EDGE.format(producer=first.name, consumer=second.name)

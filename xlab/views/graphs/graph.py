@@ -28,6 +28,10 @@ _FAMILIES = {
     "fusion": "fusion",
 }
 _FAMILY_OF = {opcode: family for family, opcodes in _FAMILIES.items() for opcode in opcodes.split()}
+# A kernel is named after the work in it: what shapes a kernel first, then its commonest arithmetic.
+_FAMILY_WEIGHT = {"product": 3, "reduction": 2, "movement": -1, "input": -2, "control": -2}
+_NAMING_WEIGHT = {opcode: _FAMILY_WEIGHT.get(family, 0) for opcode, family in _FAMILY_OF.items()}
+_NAMING_WEIGHT |= {"scatter": 2, "dynamic-update-slice": 1, "gather": 1}
 _LONGEST_TEXT = 34
 
 
@@ -146,12 +150,8 @@ def _scalar(constant: ops.Constant) -> str:
 def _collapsed(instruction: Instruction, members: list[Instruction], caption: str | None) -> Node:
     if not isinstance(instruction.op, ops.Fusion) and caption is None:
         return node_of(instruction)
-    # Name a kernel after the work in it: what shapes a kernel first, then its commonest arithmetic.
-    families = {"product": 3, "reduction": 2, "movement": -1, "input": -2, "control": -2}
-    weight = {opcode: families.get(family, 0) for opcode, family in _FAMILY_OF.items()}
-    weight |= {"scatter": 2, "dynamic-update-slice": 1, "gather": 1}
     counts = Counter(each.opcode for each in members)
-    ranked = sorted(counts, key=lambda opcode: (-weight.get(opcode, 0), -counts[opcode]))
+    ranked = sorted(counts, key=lambda opcode: (-_NAMING_WEIGHT.get(opcode, 0), -counts[opcode]))
     more = f" +{len(members) - 1}" if len(members) > 1 else ""
     family = _FAMILY_OF.get(ranked[0], "elementwise") if ranked else "fusion"
     return Node(
