@@ -20,7 +20,7 @@ import xlab
 from benchmarks.mistakes import MISTAKES
 from xlab.advice.finding import Finding, Pair
 from xlab.frontend.dumps.timing import require_gpu
-from xlab.frontend.jax.clock import median_us
+from xlab.frontend.jax.clock import run_us
 from xlab.runtime.made_up import made_up_on_host
 
 FACTOR = 1.5
@@ -67,7 +67,7 @@ def main(names: list[str]) -> None:
             compiled = ours.pop((name, mended))
             inputs, executable = inputs_for(compiled), compiling[name, mended].result().runtime_executable()
             is_donating = mended and bool(MISTAKES[name].donated)
-            theirs = median_us(executable, [jax.device_put(each) for each in inputs], is_donating)
+            theirs = run_us(executable, [jax.device_put(each) for each in inputs], is_donating)
             times.append((compiled.profile(*inputs).program_us, theirs))
         print(row(name, findings[name], *(Pair(*each) for each in zip(*times, strict=True))), flush=True)
 
