@@ -17,9 +17,11 @@ import numpy as np
 from xlab.errors import UnsupportedError
 from xlab.hlo import ops
 from xlab.hlo.module import Attributes, Computation, Instruction
+from xlab.hlo.numerics import convert
 from xlab.hlo.sharding.annotations import CONSTRAINT, target_of
 from xlab.hlo.sharding.mesh import MeshAxes, axes_in, merged, position
 from xlab.hlo.sharding.text import read_groups
+from xlab.hlo.types import F32, type_of
 
 KINDS = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute")
 PARTITION_ID = "partition-id"
@@ -98,7 +100,9 @@ class Collective:
             parts = zip(*(np.split(each, members, axis) for each in arrays), strict=True)
             return [np.concatenate(each, axis) for each in parts]
         assert self.reduction
-        total = np.asarray(reduce(ops.Elementwise(self.reduction).evaluate, arrays))
+        type = type_of(arrays[0].dtype)
+        wide = (convert(each, F32 if type.is_narrow_float else type) for each in arrays)
+        total = convert(np.asarray(reduce(ops.Elementwise(self.reduction).evaluate, wide)), type)
         return [total] * members if self.kind == "all-reduce" else np.split(total, members, axis)
 
 

@@ -73,10 +73,13 @@ class Causes:
         spelled = {"made": self.mesh.spell(made), "wanted": self.mesh.spell(wanted)}
         return "result", Reason(template, user=self._name(maker), origin=self._origin(origin), **spelled)
 
-    def partial(self, maker: Instruction, operands: list[Piece], axes: MeshAxes, wanted: Sharding) -> _Logged:
+    def partial(
+        self, maker: Instruction, operands: list[Piece], axes: MeshAxes, wanted: Sharding, is_wide: bool
+    ) -> _Logged:
         template = (
             "{user} {verb} a dimension that is split along {axes}, so each device has a partial result, and "
-            "the whole is wanted {wanted}. It reads {operands}. To remove it, keep that dimension whole."
+            "the whole is wanted {wanted}. It reads {operands}.{wide} To remove it, keep that dimension "
+            "whole."
         )
         told = [
             f"{self.mesh.spell(x.sharding)}{self._origin(x.origin) * bool(x.sharding.axes)}"
@@ -86,6 +89,7 @@ class Causes:
         return "partial_result", Reason(
             template,
             user=self._name(maker),
+            wide=" The parts are added unrounded, as on one device, and only the total is rounded." * is_wide,
             verb={"gather": "looks up in", "scatter": "takes updates along"}.get(
                 maker.opcode, "reduces over"
             ),

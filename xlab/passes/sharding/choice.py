@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import permutations
 
+from xlab.hlo.ops import Op
+from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.mesh import MeshAxes, Sharding, count
+from xlab.hlo.types import ElementType
 from xlab.passes.sharding.factors import Assignment, Factors
 from xlab.passes.sharding.moves import elements_moved, scattered, unused_prefix
+from xlab.passes.sharding.wide_sums import rounded_in, summing_type
 
 #: A card does about a thousand multiply-adds in the time that one byte takes to reach the next card.
 _BYTES_PER_OPERATION = 1e-3
@@ -15,7 +19,7 @@ _LEADERS = 3
 
 
 def choose(
-    rule: Factors, shardings: Sequence[Sharding], is_at_hand: Callable[[int, Sharding], bool]
+    op: Op, rule: Factors, shardings: Sequence[Sharding], is_at_hand: Callable[[int, Sharding], bool]
 ) -> Assignment:
     """`shardings` are those of the rule's arrays. An operand may be at hand in other shardings too."""
 
@@ -25,10 +29,9 @@ def choose(
         for number, (shape, given) in enumerate(zip(rule.arrays, shardings, strict=True)):
             own = rule.sharding(number, assignment)
             if number >= rule.operands:
-                moved = _to_result(shape.sizes, partial_axes(rule, assignment), own, given)
-            else:
-                moved = 0 if is_at_hand(number, own) else elements_moved(shape.sizes, given, own)
-            total += moved * shape.element_type.bytes
+                total += _to_result(shape, summing_type(op, rule), partial_axes(rule, assignment), own, given)
+            elif not is_at_hand(number, own):
+                total += elements_moved(shape.sizes, given, own) * shape.element_type.bytes
         return total
 
     candidates = {tuple(sorted(each.items())): each for each in _candidates(rule, shardings)}
@@ -39,12 +42,14 @@ def partial_axes(rule: Factors, assignment: Assignment) -> MeshAxes:
     return tuple(sorted((axis for x in rule.reduced for axis in assignment.get(x, ())), reverse=True))
 
 
-def _to_result(sizes: tuple[int, ...], partial: MeshAxes, own: Sharding, goal: Sharding) -> int:
-    """A reduce-scatter moves about its operand, and an all-reduce twice that."""
-    moved, left = 0, len(partial)
-    for each in scattered(sizes, partial, own, goal):
+def _to_result(result: Shape, summed: ElementType, partial: MeshAxes, own: Sharding, goal: Sharding) -> int:
+    """In bytes. A reduce-scatter moves about its operand, and an all-reduce twice that."""
+    sizes, moved, left = result.sizes, 0, len(partial)
+    halfway = goal if summed is result.element_type else rounded_in(result, partial, own, goal)
+    for each in scattered(sizes, partial, own, halfway):
         moved, left, own = moved + math.prod(own.piece_sizes(sizes)), left - len(each.axes), each.after
-    return moved + 2 * math.prod(own.piece_sizes(sizes)) * bool(left) + elements_moved(sizes, own, goal)
+    moved += 2 * math.prod(own.piece_sizes(sizes)) * bool(left)
+    return moved * summed.bytes + elements_moved(sizes, own, goal) * result.element_type.bytes
 
 
 def _candidates(rule: Factors, shardings: Sequence[Sharding]) -> Iterator[Assignment]:

@@ -10,14 +10,16 @@ from dataclasses import dataclass, replace
 from xlab.analysis.reducers import identity
 from xlab.hlo import ops
 from xlab.hlo.ops.base import other_axes
+from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.mesh import MeshAxes, count
 from xlab.hlo.sharding.partitioning import resized
-from xlab.hlo.types import S32, S64
-from xlab.hlo.values import Value, constant, iota
+from xlab.hlo.types import S32, S64, ElementType
+from xlab.hlo.values import Function, Value, constant, iota
 from xlab.passes.sharding.choice import partial_axes
 from xlab.passes.sharding.device import Cause, Device, take, with_size
 from xlab.passes.sharding.factors import Assignment, Factors
 from xlab.passes.sharding.halos import stretch
+from xlab.passes.sharding.wide_sums import summing_type, unrounded
 
 
 @dataclass
@@ -48,16 +50,19 @@ class LocalOp:
             case ops.Reduce() if rule.reduction is None:
                 initials = operands[len(operands) // 2 :]
                 return Value(op, *(self._masked(n, each) for n, each in enumerate(initials)), *initials)
-            case ops.Reduce() if partial_axes(rule, self.assignment):
-                neutral = self._neutral()
+            case ops.Reduce() if rule.reduction and partial_axes(rule, self.assignment):
+                neutral, type = self._neutral(operands[0].type), summing_type(op, rule)
                 self.initial = None if operands[1].splat == neutral.splat else operands[1]
-                return Value(op, self._masked(0, neutral), neutral)
+                x = self._masked(0, neutral).convert(type)
+                return x.reduce(rule.reduction, self._neutral(type).splat, op.dimensions)
             case ops.Dot():
-                return Value(op, *(self._masked(n, constant(0, x.type)) for n, x in enumerate(operands)))
+                masked = (self._masked(n, constant(0, x.type)) for n, x in enumerate(operands))
+                return Value(self._product(op), *masked)
             case ops.Convolution():
                 x, kernel = (self._masked(n, constant(0, x.type)) for n, x in enumerate(operands))
                 x, done = self._stretched(0, x, constant(0, x.type))
-                return Value(replace(op, window=_unpadded(op.window, op.axes.input_spatial, done)), x, kernel)
+                window = _unpadded(op.window, op.axes.input_spatial, done)
+                return Value(self._product(replace(op, window=window)), x, kernel)
             case ops.ReduceWindow():
                 initials = operands[len(operands) // 2 :]
                 found = [self._stretched(n, operands[n], each) for n, each in enumerate(initials)]
@@ -97,8 +102,10 @@ class LocalOp:
     def _axes(self, array: int, axis: int) -> MeshAxes:
         return self.rule.sharding(array, self.assignment).dimensions[axis]
 
-    def _neutral(self) -> Value:
-        type = self.operands[0].type
+    def _product(self, op: ops.Dot | ops.Convolution) -> ops.Op:
+        return unrounded(op, summing_type(op, self.rule)) if partial_axes(self.rule, self.assignment) else op
+
+    def _neutral(self, type: ElementType) -> Value:
         assert self.rule.reduction
         return constant(identity(self.rule.reduction, type), type)
 
@@ -180,10 +187,13 @@ class LocalOp:
             indices, column = self._columns(indices, op.index_vector_dim, op.scatter_dims_to_operand_dims)
             for axis in split:
                 indices = column(axis).select(indices - self._start(axis, indices), indices)
-        if partial_axes(self.rule, self.assignment):
-            sizes = self.rule.sharding(0, self.assignment).piece_sizes(self.rule.arrays[0].sizes)
-            table = self._neutral().broadcast(sizes)
-        return Value(op, table, indices, updates)
+        if not (partial_axes(self.rule, self.assignment) and (opcode := self.rule.reduction)):
+            return Value(op, table, indices, updates)
+        sizes = self.rule.sharding(0, self.assignment).piece_sizes(self.rule.arrays[0].sizes)
+        type = summing_type(op, self.rule)
+        combiner = Function.of(opcode, [Shape(type)] * 2, lambda a, b: a.apply(opcode, b))
+        table = self._neutral(type).broadcast(sizes)
+        return Value(op, table, indices, updates.convert(type), calls=[combiner])
 
     @staticmethod
     def _columns(

@@ -7,8 +7,9 @@
 
 Each op is taken in turn. It chooses mesh axes for its factors, reshards the operands that disagree, runs on
 the pieces, combines partial results, and reshards the result if that disagrees. Partial results that are
-wanted split take a reduce-scatter at once, in place of an all-reduce and a slice. An op with no rule gathers
-its operands. The body of a shard_map is one device's program already, and stays as it is.
+wanted split take a reduce-scatter at once, in place of an all-reduce and a slice. Partial sums of narrow
+floats cross in f32. An op with no rule gathers its operands. The body of a shard_map is one device's program
+already, and stays as it is.
 
 Every collective is logged with its cause, which `why` gives.
 
@@ -17,7 +18,7 @@ XLA's counterparts are SpmdPartitioner and ReduceScatterCreator.
 
 import itertools
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
@@ -38,6 +39,7 @@ from xlab.passes.sharding.importing import without_shardings
 from xlab.passes.sharding.local_ops import LocalOp
 from xlab.passes.sharding.propagation import stated_shardings
 from xlab.passes.sharding.tuples import leaves_of, nested, selected
+from xlab.passes.sharding.wide_sums import rounded_in, roundings, summing_type
 
 
 def partition(editor: Editor, context: Context) -> None:
@@ -129,7 +131,7 @@ class _Partitioner:
             assignment: Assignment = rule.project(1, goal)
         else:
             assignment = choose(
-                rule, shardings, lambda n, x: inputs[n].is_uniform or x in inputs[n].resharded
+                each.op, rule, shardings, lambda n, x: inputs[n].is_uniform or x in inputs[n].resharded
             )
 
         def operand(number: int, wanted: Sharding) -> Value:
@@ -143,14 +145,20 @@ class _Partitioner:
         operands = [inputs[0].value if is_left_out and not n else operand(n, x) for n, x in enumerate(wanted)]
         local = LocalOp(device, rule, assignment, operands, lambda: causes.halo(each, inputs[0], sharding))
         value = self._write(device, each, local.compute(each.op) if assignment else Value(each.op, *operands))
-        cause, sizes = partial(causes.partial, each, inputs, axes, goal), rule.arrays[rule.operands].sizes
+        result = rule.arrays[rule.operands]
+        is_wide = summing_type(each.op, rule) is not result.element_type
+        cause = partial(causes.partial, each, inputs, axes, goal, is_wide)
         if axes and rule.reduction:
-            value, sharding = device.total(Piece(value, sizes, sharding), axes, rule.reduction, goal, cause)
-            if is_left_out:
-                value = operand(0, sharding).apply(rule.reduction, value)
-            elif local.initial is not None:
-                value = local.initial.broadcast(value.sizes).apply(rule.reduction, value)
-            return [Piece(value, sizes, sharding)]
+            halfway = rounded_in(result, axes, sharding, goal) if is_wide else goal
+            parts = Piece(value, result.sizes, sharding)
+            value, sharding = device.total(parts, axes, rule.reduction, halfway, cause)
+            if (start := operand(0, sharding) if is_left_out else local.initial) is not None:
+                start = start if start.rank else start.broadcast(value.sizes)
+                value = start.convert(value.type).apply(rule.reduction, value)
+            total = Piece(reduce(Value.convert, roundings(each.op, result), value), result.sizes, sharding)
+            if halfway == goal:
+                return [total]
+            return [Piece(device.reshard(total, goal, cause), result.sizes, goal)]
         if axes:
             partials = [device.stacked(x, axes, cause) for x in leaves_of(value)]
             value = Value(ops.Reduce((0,), *each.op.calls), *partials, *operands[len(partials) :])
