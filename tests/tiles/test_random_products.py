@@ -75,3 +75,35 @@ def test_ptx_assembles(kind, seed, target, tmp_path):
     command = ["ptxas", "-O0", "-arch=" + re.search(r"^\.target (\w+)", ptx, re.MULTILINE)[1], "kernel.ptx"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+SIDES = """
+a = bf16[528,64] parameter(0)
+b = bf16[64,{n}] parameter(1)
+x = {side}[528,{n}] parameter(2)
+y = bf16[528,{n}] parameter(3)
+p = bf16[528,{n}] dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+narrow = bf16[528,{n}] convert(x)
+scaled = bf16[528,{n}] multiply(p, narrow)
+ROOT sum = bf16[528,{n}] add(scaled, y)
+"""
+
+
+@pytest.mark.parametrize(
+    ("side", "n", "tuning"),
+    [
+        ("bf16", 128, {"tile": "128x128x64", "cluster": 1}),
+        ("f32", 104, {"tile": "128x128x64", "resident": 2, "stages": 2}),
+        ("s8", 128, {"tile": "64x64x64", "cluster": 2}),
+    ],
+)
+def test_the_copy_engine_fetches_side_inputs_for_one_tile_after_another(side, n, tuning, small_card):
+    module = parse(on_tiles(SIDES.format(side=side, n=n)))
+    compilation, kernel = compile_kernel(module, target=small_card, epilogue="engine", parts=1, **tuning)
+    assert kernel.plan.schedule.blocks
+    assert set(re.findall(r"tensor_load\((\w+)_tiles", kernel.tile_ir)) == {"a", "b", "side", "side1"}
+    inputs = draw(module)
+    wanted = xlab.evaluate(module, *inputs)
+    assert_close(tiles.evaluate(tiles.parse(kernel.tile_ir), *inputs), wanted, 1e-2)
+    for place in PLACES:
+        assert_close(compilation.run(*inputs, on=place), wanted, 1e-2)

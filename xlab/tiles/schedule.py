@@ -42,6 +42,8 @@ class Schedule:
     epilogue: Epilogue
     chunk: int
     chunk_stages: int = 1
+    #: If the copy engine fetches the arrays that the epilogue reads, the buffers for their chunks.
+    side_stages: int = 0
     rows: FreeAxis = "m"
     #: Whether a warp group of its own drives the copy engine, and if so how many blocks share a
     #: multiprocessor.

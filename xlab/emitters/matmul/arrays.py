@@ -72,7 +72,7 @@ def describe_operand(region: Region, tiling: DotTiling, side: Side, type: Elemen
     line, minor = (side.free, side.k) if side.along_k else (side.k, side.free)
     line_axes, minor_axes = side.axes if side.along_k else side.axes[::-1]
     vector = math.gcd(VECTOR_BYTES // type.bytes, minor_axes[-1].extent if minor_axes else 1)
-    reads = _inputs(region, side)
+    reads = arrays_read(region, {side.id: side.read})
     inputs = tuple(Placed(id, index.substitute(side.values)) for id, index in reads.items())
 
     source = graph[inputs[0].id] if inputs else None
@@ -151,10 +151,15 @@ def _behind_moves(region: Region, id: int) -> int:
     return id
 
 
-def _inputs(region: Region, side: Side) -> dict[int, IndexingMap]:
-    """The arrays that an operand reads at just one index. Scalars, and what holds indices, are left out."""
-    at: dict[int, dict[IndexingMap | None, None]] = {side.id: {side.read: None}}
-    for node in (each for each in reversed(region.members) if each.id in at):
+def arrays_read(
+    region: Region, values: Mapping[int, IndexingMap], given: int | None = None
+) -> dict[int, IndexingMap]:
+    """The arrays that these values read at just one index, besides what the one that is `given` reads.
+
+    Scalars, and what holds indices, are left out.
+    """
+    at: dict[int, dict[IndexingMap | None, None]] = {id: {index: None} for id, index in values.items()}
+    for node in (each for each in reversed(region.members) if each.id in at and each.id != given):
         for number, (id, step) in enumerate(node.edges):
             is_data = number == 0 or not isinstance(node.op, MOVEMENT)
             for index in at[node.id]:

@@ -26,11 +26,14 @@ class Fitted:
     step_us: float
     lone_slot_us: float
     #: Slots for each byte of results that leaves from registers, through threads, and through the copy
-    #: engine, and for each byte that the epilogue reads.
+    #: engine, and for each byte that threads read for the epilogue, or that the copy engine does.
     register_store_slots: float
     shared_store_slots: float
     engine_store_slots: float
     epilogue_read_slots: float
+    engine_read_slots: float
+    #: The load latencies that an epilogue waits each time that it has emptied its side inputs' ring.
+    refill_waits: float
     #: How nearly a soft maximum is a true one: among the units of a multiprocessor, and between it and
     #: memory.
     on_chip: float
@@ -63,6 +66,8 @@ UNIFORM = Fitted(
     shared_store_slots=3.8,
     engine_store_slots=1.0,
     epilogue_read_slots=0.1,
+    engine_read_slots=0.5,
+    refill_waits=1.0,
     on_chip=10,
     overall=2.7,
     waits=1.4,
@@ -87,6 +92,8 @@ SPECIALIZED = Fitted(
     shared_store_slots=4.6,
     engine_store_slots=3.5,
     epilogue_read_slots=3.0,
+    engine_read_slots=0.5,
+    refill_waits=1.0,
     on_chip=6,
     overall=4,
     waits=2.0,

@@ -73,7 +73,8 @@ class Priced:
         x = self.schedule
         common = Tuning(unit=x.unit, tile=f"{x.m}x{x.n}x{x.k}", stages=x.stages, parts=x.split_k)
         if x.specialized:
-            return replace(common, loads="engine", cluster=x.cluster, resident=x.resident)
+            epilogue = x.epilogue if self.problem.result.side_sizes and x.split_k == 1 else None
+            return replace(common, loads="engine", cluster=x.cluster, resident=x.resident, epilogue=epilogue)
         return (
             replace(common, loads="threads") if all(each.runs for each in self.problem.operands) else common
         )
@@ -122,6 +123,9 @@ def price(
     )
     walking_us *= 1 + fit.crowding * (resident > 1)
     ends_us = fit.tile_us + _epilogue_slots(problem, schedule, fit) / slots_per_us
+    if schedule.side_stages:  # What their ring cannot hold is asked for only once the epilogue has begun.
+        refills = ceil_div(schedule.size(schedule.columns) // schedule.chunk, schedule.side_stages) - 1
+        ends_us += refills * fit.refill_waits * target.load_latency_us
     # The further ahead its loads run, the less each step waits for them.
     waiting_us = steps * (fit.step_us + fit.waits * target.load_latency_us / ahead)
     waiting_us += fit.lone_slot_us * slots / schedule.multiplying_threads
@@ -167,9 +171,9 @@ def _epilogue_slots(problem: Problem, schedule: Schedule, fit: Fitted) -> float:
         "shared": fit.shared_store_slots,
         "engine": fit.engine_store_slots,
     }
-    memory = (
-        sum(result.output_sizes) * per_byte[schedule.epilogue] + result.bytes_read * fit.epilogue_read_slots
-    )
+    fetched = sum(result.side_sizes) if schedule.side_stages else 0
+    memory = sum(result.output_sizes) * per_byte[schedule.epilogue] + fetched * fit.engine_read_slots
+    memory += max(result.bytes_read - fetched, 0) * fit.epilogue_read_slots
     if schedule.epilogue == "shared" and result.vector == 1:
         memory += _LONE_STORE_SLOTS * len(result.output_sizes)
     return results * (memory + fit.epilogue_slot * problem.work.operations / problem.results)

@@ -21,6 +21,7 @@ from xlab.cost.refusals import Refused
 from xlab.emitters.matmul.arrays import (
     Operand,
     Side,
+    arrays_read,
     bytes_touched,
     describe_operand,
     find_boxes,
@@ -31,7 +32,7 @@ from xlab.emitters.matmul.search import schedules
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.tuning import Tuning
-from xlab.hlo.types import F8E4M3FN, F8E5M2
+from xlab.hlo.types import F8E4M3FN, F8E5M2, PRED
 from xlab.record.decisions import Refusal
 from xlab.record.plans import Plan, Work
 from xlab.record.tensor_maps import TensorMap
@@ -43,6 +44,8 @@ from xlab.tiles.tensors import Boxed, Im2col, Tensor
 MAX_EXTENT = 2**30
 #: Enough for a value before and after its activation. To make any output again takes the whole product.
 MAX_OUTPUTS = 2
+#: The copy engine fetches no more arrays than this for an epilogue.
+MAX_SIDES = 3
 #: Issue slots for the address of a vector of results, counted from the code.
 RESULT_ADDRESS_SLOTS = 6
 
@@ -52,13 +55,17 @@ Tensors = Sequence[Tensor | Im2col]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MatmulPlan(Plan):
-    """`operands` are A, which gives m, and B. `outputs` are placed by batch, m and n, and perhaps `boxed`."""
+    """`operands` are A, which gives m, and B. `outputs` are placed by batch, m and n, and perhaps `boxed`.
+
+    `sides` are the arrays that the copy engine fetches for the epilogue.
+    """
 
     batch: Expr
     k: Expr
     operands: tuple[Operand, Operand]
     outputs: tuple[Placed, ...]
     boxed: tuple[Boxed, ...]
+    sides: tuple[Boxed, ...]
     schedule: Schedule
     problem: Problem
 
@@ -151,7 +158,8 @@ def plan_matmul(region: Region, hero: Node, tiling: DotTiling, tuning: Tuning) -
     )
     boxes = (find_boxes(graph[x.id], x.index, m, n) for x in outputs if region.target.has_wgmma)
     boxed = tuple(found) if len(found := [*filter(None, boxes)]) == len(region.outputs) else ()
-    cost = _result_cost(region, tiling, free[b], boxed)
+    beside = _side_inputs(region, tiling, outputs, m, n) if boxed else ()
+    cost = _result_cost(region, tiling, free[b], boxed, beside)
     stride = _least(written, free[b][-1:])
     waste = 1 if stride in (1, math.inf) else min(stride, SECTOR_BYTES / min(cost.output_sizes))
     problem = Problem(
@@ -167,7 +175,8 @@ def plan_matmul(region: Region, hero: Node, tiling: DotTiling, tuning: Tuning) -
     best = schedules(problem, region.target, tuning)[0]
     main, *finish = best.launches
     fetched = [each.boxed.tensor for each in (first, second) if each.boxed]
-    maps = tensor_maps(region, best.schedule, problem.operands, fetched, [each.tensor for each in boxed])
+    beside = beside if best.schedule.side_stages else ()
+    maps = tensor_maps(region, best.schedule, problem.operands, fetched, [x.tensor for x in boxed + beside])
     return MatmulPlan(
         emitter="matmul",
         space=tuple((name, extent(axes)) for name, axes in groups.items()),
@@ -183,6 +192,7 @@ def plan_matmul(region: Region, hero: Node, tiling: DotTiling, tuning: Tuning) -
         operands=(first, second),
         outputs=outputs,
         boxed=boxed,
+        sides=beside,
         schedule=best.schedule,
         problem=problem,
     )
@@ -227,16 +237,34 @@ def _by_stride(axes: Axes, strides: Strides) -> Axes:
     return tuple(sorted(axes, key=lambda axis: -strides.get(axis, math.inf)))
 
 
-def _result_cost(region: Region, tiling: DotTiling, axes: Axes, boxed: tuple[Boxed, ...]) -> ResultCost:
+def _side_inputs(
+    region: Region, tiling: DotTiling, outputs: Sequence[Placed], m: Expr, n: Expr
+) -> tuple[Boxed, ...]:
+    """What the epilogue reads an element of for each result, where the copy engine can fetch it."""
+    graph, reads = region.graph, arrays_read(region, {x.id: x.index for x in outputs}, given=tiling.dot)
+    found = (
+        find_boxes(graph[id], index, m, n)
+        for id, index in reads.items()
+        if graph[id].elements >= graph[tiling.dot].elements
+        and not index.constraints
+        and graph[id].leaves[0].element_type is not PRED
+    )
+    return tuple(filter(None, found))[:MAX_SIDES]
+
+
+def _result_cost(
+    region: Region, tiling: DotTiling, axes: Axes, boxed: tuple[Boxed, ...], sides: tuple[Boxed, ...]
+) -> ResultCost:
     hero, sizes = region.graph[tiling.dot], tuple(leaf.element_type.bytes for leaf in region.written)
     read = sum(bytes_touched(tiling, "OUTPUT", region.graph[id]) for id in tiling.parameters["OUTPUT"])
-    lines, along = (math.gcd(*(each.runs[n] for each in boxed)) for n in (0, 1))
+    lines, along = (math.gcd(*(each.runs[n] for each in boxed + sides)) for n in (0, 1))
     return ResultCost(
         size=hero.leaves[0].element_type.bytes,
         output_sizes=sizes,
         vector=math.gcd(VECTOR_BYTES // max(min(sizes), 2), axes[-1].extent if axes else 1),
         bytes_read=round(read / hero.elements, 1),
         runs=(lines, along) if boxed else None,
+        side_sizes=tuple(region.graph[x.tensor.of].leaves[0].element_type.bytes for x in sides),
     )
 
 

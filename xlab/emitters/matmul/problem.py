@@ -45,7 +45,7 @@ class ResultCost:
     """The product has elements of `size` bytes, and the outputs of `output_sizes`.
 
     The epilogue reads `bytes_read` for each of them. If the copy engine can store every output, they have
-    `runs`.
+    `runs`, and it can also fetch some of what is read: side inputs, with elements of `side_sizes`.
     """
 
     size: int
@@ -53,6 +53,7 @@ class ResultCost:
     vector: int
     bytes_read: float
     runs: Runs | None
+    side_sizes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

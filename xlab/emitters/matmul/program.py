@@ -57,10 +57,14 @@ class _Writer:
         )
         sums = self.add(ops.Dot("sums", a, b), problem.arithmetic.total, (m, n))
         product, stores = self.converted(sums, "product", self.type_of(hero)), []
+        given = [(hero, product)]
+        for number, side in enumerate(plan.sides):
+            name, id = f"side{number or ''}", side.tensor.of
+            given.append((id, self.add(ops.Load(name, self.tensor(name, side)), self.type_of(id), (m, n))))
         for number, output in enumerate(plan.outputs):
             name, value, target = f"out{number or ''}", product, _access(output)
             if output.id != hero:
-                value = self.add(ops.Map(name, target, ((hero, product),)), self.type_of(output.id), (m, n))
+                value = self.add(ops.Map(name, target, tuple(given)), self.type_of(output.id), (m, n))
             by_engine = plan.schedule.epilogue == "engine"
             stores.append(ops.Store(self.tensor(name, plan.boxed[number]) if by_engine else target, value))
         grid = (plan.batch.atom,) if isinstance(plan.batch.atom, Variable) else ()

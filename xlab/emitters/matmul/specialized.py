@@ -12,20 +12,18 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from xlab.cost.hardware import LINE_BYTES, REGISTER_BYTES, SECTOR_BYTES, WARP_GROUP
-from xlab.cost.model import RESERVED_SHARED_BYTES
+from xlab.cost.hardware import LINE_BYTES, REGISTER_BYTES, WARP_GROUP
 from xlab.cost.targets import Target
 from xlab.emitters.matmul.model import Priced, price
-from xlab.emitters.matmul.problem import Problem, Runs
-from xlab.emitters.matmul.sizing import MAX_STAGES, splits, usual_depth, wished_tile
-from xlab.hlo.sizes import ceil_div, round_up
+from xlab.emitters.matmul.problem import Problem
+from xlab.emitters.matmul.rings import box_fits, shared_bytes, with_rings
+from xlab.emitters.matmul.sizing import splits, usual_depth, wished_tile
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.tuning import Tuning
-from xlab.tiles.layouts import MMA_ROWS, Swizzled
-from xlab.tiles.program import MBARRIER_BYTES
+from xlab.tiles.layouts import MMA_ROWS
 from xlab.tiles.schedule import (
     GROUP_WARPS,
     INSTRUCTION_BYTES,
-    Epilogue,
     FreeAxis,
     Schedule,
     launch_registers,
@@ -107,18 +105,7 @@ def _shapes(problem: Problem, tuning: Tuning) -> Iterator[tuple[FreeAxis, int, i
 
 def _boxes_fit(problem: Problem, m: int, n: int, k: int) -> bool:
     sides = zip(problem.operands, (m, n), strict=True)
-    return all(_fits(x.runs, *((side, k) if x.along_k else (k, side)), x.size) for x, side in sides)
-
-
-def _fits(runs: Runs | None, lines: int, along: int, size: int) -> bool:
-    """Whether the copy engine can move a tile of so many lines, a panel at a time."""
-    line_bytes = Swizzled.widest(along * size).line_bytes
-    return (
-        runs is not None
-        and line_bytes >= SECTOR_BYTES
-        and not runs[0] % lines
-        and not runs[1] * size % line_bytes
-    )
+    return all(box_fits(x.runs, *((side, k) if x.along_k else (k, side)), x.size) for x, side in sides)
 
 
 def _variants(problem: Problem, target: Target, tuning: Tuning, schedule: Schedule) -> Iterator[Priced]:
@@ -130,9 +117,6 @@ def _variants(problem: Problem, target: Target, tuning: Tuning, schedule: Schedu
     if not (staffed := _with_warps(problem, schedule)):
         return
     schedule, registers = staffed
-    if not (sized := _with_rings(problem, target, tuning, schedule)):
-        return
-    schedule, shared = sized
     work, at_once = (
         problem.tiles(schedule.m, schedule.n) * schedule.split_k,
         target.multiprocessors * schedule.resident,
@@ -143,10 +127,12 @@ def _variants(problem: Problem, target: Target, tuning: Tuning, schedule: Schedu
     # A cluster's blocks share the operand that does not lead, so that had better be the larger.
     leaders: list[FreeAxis] = ["m", "n"] if schedule.n >= schedule.m else ["n", "m"]
     leading = next((x for x in leaders if _can_pair(problem, schedule, x)), None)
-    if leading and tuning.cluster != 1:
-        yield price(problem, target, replace(schedule, cluster=2, leading=leading), shared, registers)
-    if not leading or tuning.cluster != 2:
-        yield price(problem, target, schedule, shared, registers)
+    for sized in dict.fromkeys(with_rings(problem, target, tuning, schedule)):
+        shared = shared_bytes(problem, sized)
+        if leading and tuning.cluster != 1:
+            yield price(problem, target, replace(sized, cluster=2, leading=leading), shared, registers)
+        if not leading or tuning.cluster != 2:
+            yield price(problem, target, sized, shared, registers)
 
 
 def _can_pair(problem: Problem, schedule: Schedule, leading: FreeAxis) -> bool:
@@ -168,46 +154,3 @@ def _with_warps(problem: Problem, schedule: Schedule) -> tuple[Schedule, int] | 
         if can_start and needed <= (role_registers(staffed) or (0, MAX_REGISTERS))[1]:
             return staffed, needed
     return None
-
-
-def _with_rings(
-    problem: Problem, target: Target, tuning: Tuning, schedule: Schedule
-) -> tuple[Schedule, int] | None:
-    """As many stages as leave room for a chunk of results, which then get the rest. Also the bytes taken."""
-    rows, columns, result = schedule.size(schedule.rows), schedule.size(schedule.columns), problem.result
-    mbarriers = round_up(2 * MAX_STAGES * MBARRIER_BYTES, LINE_BYTES)
-    room = (
-        (target.shared_bytes_per_block + RESERVED_SHARED_BYTES) // schedule.resident
-        - RESERVED_SHARED_BYTES
-        - mbarriers
-    )
-    stage = sum(
-        x.size * side * schedule.k for x, side in zip(problem.operands, (schedule.m, schedule.n), strict=True)
-    )
-
-    chunk = math.gcd(columns, LINE_BYTES // max(*result.output_sizes, 2))
-    epilogue = _epilogue(problem, tuning, schedule, chunk)
-    size = {"registers": 0, "shared": result.size, "engine": sum(result.output_sizes)}[epilogue]
-    stages = min((room - rows * chunk * size) // stage, tuning.stages or MAX_STAGES, MAX_STAGES)
-    if stages < 2:
-        return None
-    fitting = (room - stages * stage) // (rows * chunk * size) if size else columns // chunk
-    chunk_stages = min(fitting, columns // chunk)
-    if epilogue != "engine":  # Threads take one chunk at a time, so it is as large as can be.
-        chunk, chunk_stages = (
-            chunk * max(x for x in range(1, chunk_stages + 1) if columns // chunk % x == 0),
-            1,
-        )
-    found = replace(schedule, stages=stages, epilogue=epilogue, chunk=chunk, chunk_stages=chunk_stages)
-    return found, stages * stage + chunk_stages * rows * chunk * size + mbarriers
-
-
-def _epilogue(problem: Problem, tuning: Tuning, schedule: Schedule, chunk: int) -> Epilogue:
-    if schedule.split_k > 1 or tuning.epilogue == "registers":
-        return "registers"
-    result, tile = problem.result, (schedule.m, chunk) if schedule.rows == "m" else (chunk, schedule.n)
-    can_store = all(_fits(result.runs, *tile, size) for size in result.output_sizes)
-    # In the accumulator's layout a thread would read another array of the result's size two elements at a
-    # time.
-    wanted = tuning.epilogue == "engine" if tuning.epilogue else result.bytes_read < 1
-    return "engine" if can_store and wanted else "shared"

@@ -17,6 +17,9 @@ the warps go on to the next tile.
     write(out_tiles[chunk], out)
     tensor_store(out_tensor[...], out_tiles[chunk])
 
+The engine then also fetches any *side input* of the result's size, such as a residual, and the warps read it
+from shared memory in the accumulator's layout.
+
 If the operands' tiles leave too little room for all the results, these go a *chunk* at a time.
 """
 
@@ -27,7 +30,7 @@ from xlab.analysis.affine import Expr, Variable, as_expr
 from xlab.tiles import ops
 from xlab.tiles.passes.main_loop import MainLoop, dot_of
 from xlab.tiles.passes.tiling import cut
-from xlab.tiles.program import Kernel, Shared
+from xlab.tiles.program import Kernel, Shared, Tile
 from xlab.tiles.schedule import Schedule
 
 #: The vectors whose loads a thread has in flight.
@@ -39,7 +42,7 @@ def stage_results(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
         return [kernel]
     main, axis = MainLoop.of(kernel), schedule.columns
     chunk = Variable("chunk", 0, schedule.size(axis) // schedule.chunk - 1)
-    after, (sums,) = main.after, ops.operands_of(main.after[0])
+    after, (sums,) = main.after, (op.result for op in main.before if isinstance(op, ops.Zeros))
     if chunk.high:
         after, tiles = cut(kernel, after, axis, as_expr(chunk), schedule.chunk)
         tiles["some_sums"] = kernel.tiles[sums].resized(**{axis: schedule.chunk})
@@ -61,14 +64,22 @@ def stage_results(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
 def _by_the_engine(
     kernel: Kernel, body: ops.Ops, position: Expr, schedule: Schedule
 ) -> tuple[Kernel, ops.Ops]:
+    loads = [op for op in body if isinstance(op, ops.Load)]
     stores = [op for op in body if isinstance(op, ops.Store)]
-    found, rings = [op for op in body if op not in stores], {}
+    found: list[ops.Op] = []
+    computing, rings = tuple(op for op in body if op not in (*loads, *stores)), dict[str, Tile | Shared]()
+    for load in loads:
+        slot, held = ops.Slot(f"{load.result}_tiles"), f"{load.result}_held"
+        rings |= {slot.ring: Shared(kernel.tiles[load.result]), held: kernel.tiles[load.result]}
+        found += [load, ops.Write(slot, load.result)]
+        computing = (ops.Read(held, slot), *_renamed(computing, load.result, held))
+    found += computing
     for number, store in enumerate(stores):
         slot = ops.Slot(f"out{number or ''}_tiles", position)
         rings[slot.ring] = Shared(kernel.tiles[store.value], schedule.chunk_stages)
         reusable = ops.AwaitStores(schedule.chunk_stages * len(stores) - 1)
         found += [reusable, ops.Write(slot, store.value), ops.TensorStore(store.target, slot)]
-    return replace(kernel, declared={**kernel.declared, **rings}), tuple(found)
+    return kernel.updated((*kernel.body, *found), rings), tuple(found)
 
 
 def _by_threads(kernel: Kernel, body: ops.Ops, schedule: Schedule) -> tuple[Kernel, ops.Ops]:

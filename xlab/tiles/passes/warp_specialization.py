@@ -14,6 +14,9 @@ every warp of the *consumer* is done with it. The producer needs few registers, 
 The consumer leaves a product in flight while it starts the next, so the tensor cores never stand idle. It
 cannot if the next product overwrites registers that this one uses.
 
+The epilogue's side inputs have a ring and mbarriers of their own, and the producer asks for them after a
+tile's last step.
+
 In a *cluster*, neighbouring blocks need the same tile of one operand. Each fetches a share and *multicasts*
 it, which spares the L2 cache. A stage is then empty only once all the cluster's consumers have let it go.
 
@@ -63,6 +66,8 @@ def specialize_warps(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
             ops.TensorLoad(replace(each.target, position=position), sources[each.value], full, multicast)
         )
 
+    sides, epilogue = _side_inputs(kernel, main, schedule, new)
+
     def release(position: Expr) -> ops.Arrive:
         return ops.Arrive(ops.Slot("empty", position), everywhere=clustered)
 
@@ -76,20 +81,49 @@ def specialize_warps(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
         after = (
             ops.AwaitDots(0),
             *main.when_there_is(ops.ZERO, release(first + main.steps - 1)),
-            *main.after,
+            *epilogue,
         )
     else:
         inside, after = (
             (ops.Wait(full), *using[: done + 1], release(position), *using[done + 1 :]),
-            main.after,
+            epilogue,
         )
 
     few, many = role_registers(schedule) or (None, None)
     placing = [op for op in main.before if isinstance(op, ops.Let)]
-    producer = (*opening, *main.rebuilt(placing, producing, counting))
+    producer = (*opening, *main.rebuilt(placing, producing, (*sides, *counting)))
     consumer = (*opening, *main.rebuilt(main.before, inside, (*after, *counting)), *main.last)
     roles = (
         ops.Role("producer", warps, GROUP_WARPS, producer, few, one_thread=True),
         ops.Role("consumer", 0, warps, consumer, many),
     )
     return [replace(kernel.updated(roles, new), threads=schedule.threads)]
+
+
+def _side_inputs(
+    kernel: Kernel, main: MainLoop, schedule: Schedule, new: dict[str, Declaration]
+) -> tuple[ops.Ops, ops.Ops]:
+    """The producer's part of the epilogue, and the consumer's. Their rings are added to `new`."""
+    if not (stages := schedule.side_stages):
+        return (), main.after
+    chunks = next((op for op in main.after if isinstance(op, ops.For)), None)
+    body = chunks.body if chunks else main.after
+    position = main.round * chunks.variable.extent + as_expr(chunks.variable) if chunks else main.round
+    full, empty = ops.Slot("side_full", position), ops.Slot("side_empty", position)
+    new |= {full.ring: Mbarriers(stages, 1), empty.ring: Mbarriers(stages, schedule.warps[0])}
+
+    sources = {op.result: op.source for op in body if isinstance(op, ops.Load)}
+    writes = [op for op in body if isinstance(op, ops.Write) and op.value in sources]
+    new |= {x.target.ring: replace(kernel.shared(x.target), stages=stages) for x in writes}
+    fetching: ops.Ops = (
+        ops.Wait(replace(empty, position=position - stages)),
+        ops.Arrive(full, sum(kernel.tiles[each.value].bytes for each in writes)),
+        *(ops.TensorLoad(replace(x.target, position=position), sources[x.value], full) for x in writes),
+    )
+    rest = [op for op in body if not isinstance(op, ops.Load) and op not in writes]
+    done = next(n for n, op in enumerate(rest) if isinstance(op, ops.AwaitStores))
+    computing = ops.transform(tuple(rest[:done]), ops.Slot, lambda x: replace(x, position=position))
+    using: ops.Ops = (ops.Wait(full), *computing, ops.Arrive(empty), *rest[done:])
+    if not chunks:
+        return fetching, using
+    return (replace(chunks, body=fetching),), (replace(chunks, body=using),)
