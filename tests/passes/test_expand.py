@@ -28,6 +28,8 @@ COMPOUND = [
     POOL.replace("{0}", "3,3") + "window={size=2x2 stride=2x2}",
     POOL.replace("{0}", "3,4") + "window={size=3x2 stride=3x2 pad=1_1x2_0}",
     POOL.replace("{0}", "4,4") + "window={size=3x3 stride=2x1 pad=1_1x0_0}",
+    POOL.replace("{0}", "2,2") + "window={size=2x1 stride=3x4}",
+    POOL.replace("{0}", "4,4") + "window={size=4x3}",
     NORM + TRIPLE + " batch-norm-training(x, a, b)" + FEATURE,
     NORM + "y = f32[3,4,5] batch-norm-inference(x, a, b, a, v)" + FEATURE,
     NORM + TRIPLE + " batch-norm-grad(x, a, b, v, d)" + FEATURE,

@@ -9,6 +9,7 @@ own emitter.
 XLA's counterparts are MapInliner, TopkDecomposer, SelectAndScatterExpander and BatchNormExpander.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -17,7 +18,8 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor
 from xlab.hlo.ops.base import other_axes
 from xlab.hlo.shapes import Shape
-from xlab.hlo.types import F32, F64, PRED, S32, S64, U8
+from xlab.hlo.sizes import ceil_div
+from xlab.hlo.types import F32, F64, PRED, S8, S32, S64, U8
 from xlab.hlo.values import (
     Existing,
     Function,
@@ -31,6 +33,10 @@ from xlab.hlo.values import (
 )
 from xlab.passes.context import Context
 from xlab.passes.rules import apply_rules, rule, rules_in
+
+#: If more windows than this can cover one element, select-and-scatter becomes a scatter.
+MAX_OVERLAPS = 9
+_NOWHERE = -1
 
 
 @rule("map(*operands)")
@@ -74,9 +80,44 @@ def expand_top_k(root: Value[ops.TopK], x: Value) -> Value | None:
 def expand_select_and_scatter(
     root: Existing[ops.SelectAndScatter], x: Value, source: Value, initial: Value
 ) -> Value:
-    """select-and-scatter -> a reduce-window that finds each window's pick, and a scatter to those places"""
-    window, count = root.op.window, x.array.elements
-    places = iota(S32 if count < 2**31 else S64, [count], 0).reshape(x.sizes)
+    """select-and-scatter -> a reduce-window that finds each window's pick, and its source taken there"""
+    if (gathered := _ask_windows(root, x, source, initial)) is not None:
+        return gathered
+    count = x.array.elements
+    picked = _picks(root, x, iota(S32 if count < 2**31 else S64, [count], 0).reshape(x.sizes))
+    scatter = ops.Scatter(root.op.scatter, (), (0,), (0,), index_vector_dim=picked.rank)
+    return Value(scatter, initial.broadcast([count]), picked, source).reshape(x.sizes)
+
+
+def _ask_windows(
+    root: Existing[ops.SelectAndScatter], x: Value, source: Value, initial: Value
+) -> Value | None:
+    """Each element asks the few windows that cover it whether they picked it, which needs no atomics.
+
+    A place need only differ from the others that a window is asked about, so it usually fits in a byte.
+    """
+    window = root.op.window
+    overlaps = [ceil_div(each.size, each.stride) for each in window]
+    if math.prod(overlaps) > MAX_OVERLAPS or any(x.base_dilation * x.window_dilation > 1 for x in window):
+        return None
+    spans = [count * each.stride for count, each in zip(overlaps, window, strict=True)]
+    places = constant(0, S32).broadcast(x.sizes)
+    for axis, span in enumerate(spans):
+        if span > 1:
+            places = places * span + iota(S32, x.sizes, axis).apply("remainder", span)
+    places = places.convert(S8 if math.prod(spans) <= 128 else S32)
+    picked, result = _picks(root, x, places), initial.broadcast(x.sizes)
+    for behind in itertools.product(*(reversed(range(count)) for count in overlaps)):  # The windows in order.
+        offered = _spread(source, window, behind, x.sizes, initial)
+        if (combined := call_elementwise(root.callee(1), [result, offered])) is None:
+            return None
+        chosen = _spread(picked, window, behind, x.sizes, constant(_NOWHERE, places.type))
+        result = chosen.compare("EQ", places).select(combined, result)
+    return result
+
+
+def _picks(root: Existing[ops.SelectAndScatter], x: Value, places: Value) -> Value:
+    """The place of each window's pick."""
 
     def pick(best: Value, best_place: Value, other: Value, other_place: Value) -> Value:
         is_better = call(root.callee(0), [best, other]) & best_place.compare("GE", 0)
@@ -84,26 +125,18 @@ def expand_select_and_scatter(
         return tuple_of([keep.select(best, other), keep.select(best_place, other_place)])
 
     picker = Function.of("pick", [Shape(x.type), Shape(places.type)] * 2, pick)
-    nowhere = constant(-1, places.type)
-    picked = Value(
-        ops.ReduceWindow(window, ""), x, places, constant(0, x.type), nowhere, calls=[picker]
-    ).item(1)
-    empty = initial.broadcast(x.sizes)
-    if all(each.size == each.stride and each.base_dilation == each.window_dilation == 1 for each in window):
-        # Windows that tile the operand need no scatter: each element asks whether its own window picked it.
-        combined = call_elementwise(root.callee(1), [empty, _spread(source, window, x.sizes, initial)])
-        if combined is not None:
-            return _spread(picked, window, x.sizes, nowhere).compare("EQ", places).select(combined, empty)
-    scatter = ops.Scatter(root.op.scatter, (), (0,), (0,), index_vector_dim=picked.rank)
-    return Value(scatter, empty.reshape([count]), picked, source).reshape(x.sizes)
+    initials = constant(0, x.type), constant(_NOWHERE, places.type)
+    return Value(ops.ReduceWindow(root.op.window, ""), x, places, *initials, calls=[picker]).item(1)
 
 
-def _spread(value: Value, window: ops.Window, sizes: Sequence[int], filler: Value) -> Value:
-    """Each window's value, repeated over the elements that it covers."""
-    pairs = [(count, each.size) for count, each in zip(value.sizes, window, strict=True)]
+def _spread(
+    value: Value, window: ops.Window, behind: Sequence[int], sizes: Sequence[int], filler: Value
+) -> Value:
+    """For each element, the value of the window that is `behind` the last one to start at or before it."""
+    pairs = [(count, each.stride) for count, each in zip(value.sizes, window, strict=True)]
     repeated = value.broadcast((size for pair in pairs for size in pair), range(0, 2 * value.rank, 2))
     covered = repeated.reshape(map(math.prod, pairs))
-    low = tuple(-each.pad_low for each in window)
+    low = tuple(count * each.stride - each.pad_low for count, each in zip(behind, window, strict=True))
     high = tuple(size - have - before for size, have, before in zip(sizes, covered.sizes, low, strict=True))
     return Value(ops.Pad(low, high, (0,) * value.rank), covered, filler) if any(low + high) else covered
 
