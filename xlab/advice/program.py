@@ -24,6 +24,7 @@ from xlab.record.kernels import Kernel
 from xlab.record.lookup import lookup
 from xlab.record.places import Place, places
 from xlab.record.record import Record
+from xlab.record.timeline import exposed_times
 
 #: Makes a finding's change in the program's `source`.
 Edit = Callable[[Editor], object]
@@ -78,9 +79,12 @@ class Program:
 
     @cached_property
     def times(self) -> dict[Kernel, float]:
-        """Each kernel's predicted time over one run."""
-        counts = launch_counts(self.record)
-        return {x: x.plan.predicted_us * counts[x.computation] for x in self.record.kernels}
+        """Each kernel's predicted time over one run. Of a collective, the exposed part."""
+        counts, exposed = launch_counts(self.record), exposed_times(self.record)
+        return {
+            x: exposed.get(x.instruction.id, x.plan.predicted_us) * counts[x.computation]
+            for x in self.record.kernels
+        }
 
     @cached_property
     def total_us(self) -> float:

@@ -7,6 +7,9 @@ loop, for each carry that its body hands back untouched.
 Some instructions *overwrite* a value, putting one of their results in its memory: a kernel that updates an
 operand in place, and a loop, which keeps every other carry where its first value lay.
 
+A collective runs from its start to its done. So the start defines its results, and the done reads both them
+and the operands, which keeps all of them alive and unwritten in between.
+
 XLA's counterparts are HloDataflowAnalysis and HloAliasAnalysis.
 """
 
@@ -19,6 +22,7 @@ from xlab.analysis.control_flow import launching_computations
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction, Module
 from xlab.hlo.shapes import AnyShape, Shape, TupleShape
+from xlab.hlo.sharding.asynchronous import is_done, is_start, synchronous
 
 _PASSES_ON = (ops.Tuple, ops.GetTupleElement, ops.Bitcast, ops.OptimizationBarrier)
 
@@ -58,6 +62,8 @@ class Aliasing:
             for instruction in computation:
                 if isinstance(instruction.op, _PASSES_ON):
                     self._pass_on(computation, instruction)
+                elif is_done(instruction):
+                    self._await(instruction)
                 else:
                     self._define(instruction, in_place.get(instruction.id, ()))
 
@@ -89,6 +95,13 @@ class Aliasing:
             self.values[id] = self._operand_values(instruction)
         self.reads[id] = self.defines[id] = self.overwrites[id] = ()
 
+    def _await(self, done: Instruction) -> None:
+        (start,) = done.operands
+        overwritten = {each.old for each in self.overwrites[start]}
+        self.values[done.id] = self.defines[start]
+        self.reads[done.id] = (*(x for x in self.reads[start] if x not in overwritten), *self.defines[start])
+        self.defines[done.id] = self.overwrites[done.id] = ()
+
     def _define(self, instruction: Instruction, in_place: Iterable[tuple[int, int]]) -> None:
         id, leaves = instruction.id, instruction.shape.leaves
         reads = self._operand_values(instruction)
@@ -104,6 +117,8 @@ class Aliasing:
                     values[leaf] = reads[leaf]
                 else:
                     overwrites.append(Overwrite(values[leaf], reads[leaf], 0, leaf))
+        elif is_start(instruction) and synchronous(instruction).shape != instruction.shape:
+            values[: len(reads)] = reads
         self.values[id], self.reads[id] = tuple(values), reads
         self.defines[id] = tuple(value for value in values if value.instruction == id)
         self.shapes.update((value, leaves[value.leaf]) for value in self.defines[id])

@@ -21,6 +21,7 @@ from xlab.record.lookup import Lookup, lookup
 from xlab.record.places import Place, places
 from xlab.record.profile import Profile
 from xlab.record.record import Record
+from xlab.record.timeline import exposed_times
 from xlab.record.traffic import traffic_of
 
 #: What a data-centre GPU does in the time that it moves a byte. Only shares within a kernel depend on it.
@@ -35,7 +36,8 @@ class Share:
     """One instruction's part in one kernel. A kernel's `fraction`s add up to 1.
 
     `launches` is how often the predicted run launches the kernel. `written_bytes` is what the instruction
-    writes to memory over all trips, and `peak_bytes` how much of that is in use when memory peaks.
+    writes to memory over all trips, and `peak_bytes` how much of that is in use when memory peaks. Of a
+    collective, only the `exposed_us` of each launch counts, since kernels run during the rest.
     """
 
     kernel: Kernel
@@ -45,11 +47,12 @@ class Share:
     launches: int
     written_bytes: int
     peak_bytes: int
+    exposed_us: float | None = None
 
     @property
     def predicted_us(self) -> float | None:
         """Over one run. None for XLA's kernels, which have no predictions."""
-        time = self.kernel.predicted_us
+        time = self.kernel.predicted_us if self.exposed_us is None else self.exposed_us
         return None if time is None else time * self.launches * self.fraction
 
     def measured_us(self, times: Mapping[str, float]) -> float | None:
@@ -83,6 +86,7 @@ def launch_counts(record: Record) -> Counter[str]:
     """How often the predicted run enters each computation. As in `estimate`, a counted loop never asks its
     condition, any other loop makes one trip, and a conditional takes its slowest branch."""
     module, weights = record.final, {each.instruction.id: each.weight for each in record.launched}
+    weights |= exposed_times(record)
     totals: dict[str, float] = {}
 
     def entered(instruction: Instruction) -> dict[str, int]:
@@ -143,14 +147,15 @@ def _shares(record: Record) -> Iterable[Share]:
         return
     table, where = lookup(record.final), places(record.final)
     launches, trips = launch_counts(record), trip_counts(record.final)
-    at_peak, recomputed = _at_peak(record), _recomputed(record)
+    at_peak, recomputed, exposed = _at_peak(record), _recomputed(record), exposed_times(record)
     for kernel in record.launched:
         written, own = traffic_of(kernel).written, kernel.instruction
         is_recomputed = ".remat" in own.name or own.id in recomputed or own.origin in recomputed
         for id, fraction in fractions(kernel).items():
             place = replace(where[id], phase="recomputed") if is_recomputed else where[id]
             size = written.get(id, 0) * trips.get(kernel.computation, 1)
-            yield Share(kernel, table[id], place, fraction, launches[kernel.computation], size, at_peak[id])
+            count = launches[kernel.computation]
+            yield Share(kernel, table[id], place, fraction, count, size, at_peak[id], exposed.get(id))
 
 
 def _recomputed(record: Record) -> set[int]:

@@ -14,6 +14,7 @@ from xlab.record.edges import trip_counts
 from xlab.record.lookup import lookup
 from xlab.record.names import Reference
 from xlab.record.record import Record
+from xlab.record.timeline import exposed_times
 from xlab.record.why import Why
 from xlab.record.wording import format_bytes, format_time, listed, location, plural, sentence
 
@@ -25,7 +26,7 @@ class WhyCollective(Why):
     """`producer` names the collective. `bytes` are its result's, on one device, for one launch.
 
     `axes` are the mesh's that it crosses, or None if its groups cannot be read. Only the collectives that
-    xlab made or took over have a cause and a predicted time.
+    xlab made or took over have a cause and a predicted time, of which kernels wait for `exposed_us`.
     """
 
     kind: str
@@ -33,6 +34,7 @@ class WhyCollective(Why):
     axes: tuple[str, ...] | None
     source: str
     predicted_us: float | None
+    exposed_us: float | None
 
     @property
     def headline(self) -> str:
@@ -43,6 +45,9 @@ class WhyCollective(Why):
 
     def __str__(self) -> str:
         time = self.predicted_us and f"Predicted: {format_time(self.predicted_us)} a launch (uncalibrated)."
+        if time and self.exposed_us is not None:
+            exposed = format_time(self.exposed_us)
+            time += f" Kernels wait for {exposed} of it." if self.exposed_us else " Kernels hide all of it."
         trips = f"It runs {plural(self.launches, 'time')}." * (self.launches != 1)
         return " ".join(filter(None, [self.headline, self.reason, trips, time or ""]))
 
@@ -58,9 +63,19 @@ def explained_collectives(record: Record) -> list[WhyCollective]:
 
 
 def why_collective(record: Record, reference: Reference) -> WhyCollective | None:
-    """None for anything but a collective of the final module."""
-    name = getattr(reference, "name", reference)
-    return _by_name(record).get(name.removeprefix("%")) if isinstance(name, str) else None
+    """None for anything but a collective of the final module: its start, its done, or what they came from."""
+    if not isinstance(name := getattr(reference, "name", reference), str) or not (known := _by_name(record)):
+        return None
+    name, table = name.removeprefix("%"), lookup(record.final)
+    if name in table.names and (each := table[table.names[name]]).opcode.endswith("-done"):
+        return known.get(table.started(table.writer(each.id)).name)
+    return known.get(next((table[id].name for id, x in _wholes(record).items() if x.name == name), name))
+
+
+def _wholes(record: Record) -> dict[int, Instruction]:
+    """By the id of its start, each collective that xlab made asynchronous."""
+    steps = (x for x in record.steps if x.name == "async-collective-creator" and record.compiler == "xlab")
+    return {x.new[0]: lookup(step.before)[x.old[0]] for step in steps for x in step.events}
 
 
 def _by_name(record: Record) -> dict[str, WhyCollective]:
@@ -76,6 +91,7 @@ def _explained(record: Record, instructions: list[Instruction]) -> Iterator[WhyC
     times = {each.instruction.id: each.predicted_us for each in record.kernels}
     steps = (each for each in record.steps if each.name in _PASSES and record.compiler == "xlab")
     events = {id: x for step in steps for x in step.events if x.rule != "partition" for id in x.new}
+    wholes, exposed = _wholes(record), exposed_times(record)
     for each in instructions:
         home, axes = table.home(each.id).name, None
         with suppress(UnsupportedError):
@@ -84,7 +100,8 @@ def _explained(record: Record, instructions: list[Instruction]) -> Iterator[WhyC
         waiter = table.callers[home] if home in table.callers and home in trips else each
         users = table.users((waiter if waiter.opcode == "async-start" else each).id)
         done = next((x for x in users if x.opcode.endswith("-done")), each)
-        event = events.get(each.id) or events.get(-1 if each.origin is None else each.origin)
+        whole = wholes.get(each.id, each)
+        event = events.get(whole.id) or events.get(-1 if whole.origin is None else whole.origin)
         is_ours = record.compiler == "xlab" and marked_devices(each)
         yield WhyCollective(
             producer=each.name,
@@ -97,6 +114,7 @@ def _explained(record: Record, instructions: list[Instruction]) -> Iterator[WhyC
             axes=axes,
             source=location(each.metadata.user_frame),
             predicted_us=times.get(each.id) if is_ours else None,
+            exposed_us=exposed.get(each.id),
         )
 
 

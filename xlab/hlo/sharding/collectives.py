@@ -125,7 +125,8 @@ def mark(devices: int) -> Attributes:
 
 
 def marked_devices(instruction: Instruction) -> int | None:
-    if not is_collective(instruction):
+    """Of a collective, or of its start or its done."""
+    if instruction.opcode.removesuffix("-start").removesuffix("-done") not in (*KINDS, PARTITION_ID):
         return None
     found = _MARK.search(dict(instruction.attributes).get("frontend_attributes", ""))
     return int(found[1]) if found else None

@@ -18,6 +18,7 @@ from xlab.hlo.module import Computation, Instruction, Module
 from xlab.hlo.ops.base import Value
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.annotations import ENTERING, LEAVING, manual_shardings, target_of
+from xlab.hlo.sharding.asynchronous import DONES, STARTS, synchronous
 from xlab.hlo.sharding.collectives import DIVERGED, PARTITION_ID, Arrays, Collective, is_collective
 
 MAX_DEVICES = 1024
@@ -79,6 +80,10 @@ class _Meeting:
 
         if each.opcode == PARTITION_ID:
             return lambda: np.array(device, each.array.element_type.dtype)
+        if each.opcode in DONES:
+            return lambda started: started
+        if each.opcode in STARTS:  # Only its done reads it, so the result alone will do for its value.
+            return self.exchange(device, home, synchronous(each))
         if is_collective(each):
             together = Collective.of(each, self._module.computations, self._devices).evaluate
             return lambda *operands: shaped(self.meet(device, each.id, together, operands))

@@ -86,7 +86,7 @@ def edges(subject: Subject) -> Rows:
 
 
 def collectives(subject: Subject) -> Rows:
-    """`bytes` are the result's, on one device, for one launch. So is the time, which is uncalibrated."""
+    """`bytes` are the result's, on one device, for one launch. So are the times, which are uncalibrated."""
     return [
         {
             "collective": each.producer,
@@ -96,6 +96,7 @@ def collectives(subject: Subject) -> Rows:
             "axes": each.axes,
             "source": each.source,
             "predicted_us": each.predicted_us,
+            "exposed_us": each.exposed_us,
             "rule": each.rule,
             "reason": each.reason,
         }

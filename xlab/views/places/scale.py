@@ -25,8 +25,9 @@ class Scale:
         """Over one run."""
         if self._times:
             return share.measured_us(self._times) or 0
-        each = share.kernel.predicted_us if self.is_time else share.kernel.plan.work.bytes_moved
-        return each * share.launches * share.fraction
+        if self.is_time:
+            return share.predicted_us or 0
+        return share.kernel.plan.work.bytes_moved * share.launches * share.fraction
 
     def total(self, shares: Iterable[Share]) -> float:
         return sum(map(self.weight, shares))
