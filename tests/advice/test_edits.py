@@ -35,6 +35,10 @@ def summed(x):
     return lax.scan(lambda total, row: (total + row @ X.T, jnp.tanh(row)), jnp.zeros(12), x)
 
 
+def filled(x):
+    return lax.fori_loop(0, 10, lambda i, out: out.at[:, i].set(x[:, i] / x[:, i].sum()), jnp.zeros_like(x))
+
+
 def recurrent(x):
     return lax.scan(lambda h, row: (jnp.tanh(h + row), h), x[0], jnp.tile(x, (3, 1)))
 
@@ -49,8 +53,10 @@ SAME = {
     "moving scatter": (indexing, lambda x, y, i: x.at[:, i + jnp.arange(5)].set(y), X, Y, np.int32(2)),
     "row gather": (indexing, lambda x, i: jnp.take_along_axis(x, i[:, None], 1), X, LABELS),
     "row scatter": (indexing, lambda x, i: x.at[jnp.arange(12), i].mul(3.0), X, LABELS),
+    "diagonal scatter": (indexing, lambda x: x.at[jnp.arange(10), jnp.arange(10)].set(7.0), X[:10]),
     "mask scatter": (indexing, lambda x: x.at[jnp.triu_indices(12, m=10)].set(7.0), X),
     "mapped": (loops, lambda x: lax.map(jax.nn.softmax, x), X),
+    "filled": (loops, filled, X),
     "summed": (loops, summed, X),
     "recurrent": (loops, recurrent, X),
     "counted": (contention, lambda i: jnp.bincount(i, length=4), MANY),
@@ -67,6 +73,10 @@ def test_the_results_are_the_same(variant, name):
     for got, each in zip(jax.tree.leaves(xlab.evaluate(module, *arguments)), wanted, strict=True):
         np.testing.assert_allclose(got, each, rtol=1e-4, atol=1e-4)
     assert time_under_xla(module) > 0
+
+
+def test_a_loop_that_sets_rows_is_told_to_set_them_all_at_once():
+    assert "No trip needs the one before" in str(xlab.explore(filled, X).advice()[0])
 
 
 def test_uneven_indices_are_no_slice():

@@ -4,6 +4,7 @@ A value that differs from trip to trip gets a leading axis of trips. Each carry 
 that no trip changes, an array of which each trip fills the next piece, or a sum that no trip reads.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -83,13 +84,27 @@ class _Trips:
         if own and value.opcode == "add":
             terms = self._per_trip(value.operands[value.operands[0] == own[0]])
             return self.initial[slot] + terms.reduce("add", 0, [0])
-        if own and isinstance(value.op, ops.DynamicUpdateSlice):
-            pieces = self._per_trip(value.operands[1])
-            axis = self._walked_axis(value.array.sizes, pieces.sizes[1:], value.operands[2:])
+        if own and (written := self._written(value)):
+            pieces, starts = written
+            axis = self._walked_axis(value.array.sizes, pieces.sizes[1:], starts)
             if axis is not None:
                 order = [*range(1, axis + 1), 0, *range(axis + 1, pieces.rank)]
                 return pieces.transpose(order).reshape(value.array.sizes)
         raise UnsupportedError("a trip needs the one before")
+
+    def _written(self, update: Instruction) -> tuple[Value, tuple[int, ...]] | None:
+        """The piece that each trip writes, and its start along each axis. `x.at[i].set` is a scatter."""
+        if isinstance(update.op, ops.DynamicUpdateSlice):
+            return self._per_trip(update.operands[1]), update.operands[2:]
+        if not isinstance(update.op, ops.Scatter) or len(update.operands) != 3:
+            return None
+        how, combiner = update.op._addressing(), self.module.computations[update.op.calls[0]]
+        _, index, piece = self.body.operands(update)
+        sizes = [1 if axis in how.index_map else size for axis, size in enumerate(update.array.sizes)]
+        is_one_piece = index.array.elements == 1 and piece.array.elements == math.prod(sizes)
+        if not is_one_piece or combiner.root is not combiner.parameters[1]:
+            return None
+        return self._per_trip(piece.id).reshape((self.count, *sizes)), (index.id,) * len(sizes)
 
     def _walked_axis(
         self, whole: tuple[int, ...], piece: tuple[int, ...], starts: tuple[int, ...]

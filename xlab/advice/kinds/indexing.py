@@ -219,6 +219,8 @@ def _read(module: Module, home: Computation, instruction: Instruction) -> _Acces
             run = run if np.ptp(second - first) == 0 else None
         if run and window and window.length > 1:
             run = window._replace(start=run.start) if run.length == 1 else None
+        if run and run.length > 1 and any(x and x.along == run.along for x in runs[:axis] + runs[axis + 1 :]):
+            run = None  # Two indices that advance together, as along a diagonal, make no box.
         runs[axis] = run if run and 0 <= run.bounds[0] < run.bounds[1] <= sizes[axis] else None
     return _Access(instruction, sizes, windows, runs, moving)
 
