@@ -164,3 +164,11 @@ def test_a_stencils_interior_is_no_size_to_pad():
 def test_a_static_view_is_a_picture_of_the_findings():
     picture = explored("histogram").view("advice", static=True)._repr_mimebundle_()["image/svg+xml"]
     assert "contended" in picture
+
+
+def test_a_step_under_filter_jit_is_told_how_equinox_donates():
+    import equinox as eqx
+
+    step = eqx.filter_jit(lambda weights, gradient: weights - 0.1 * gradient)
+    (found,) = advice(step, array(f32, 2048, 2048), array(f32, 2048, 2048))
+    assert 'eqx.filter_jit(donate="all")' in found.change

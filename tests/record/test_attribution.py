@@ -93,3 +93,15 @@ def test_with_no_name_scope_the_stack_gives_classes_and_functions():
     stack = (library, *(Frame("my.py", name) for name in ("Block.__call__", "loss", "step", "main")))
     place = place_of(Metadata("jit(step)/jvp()/dot_general", stack=stack))
     assert (place.scope, place.callees) == (("loss", "Block", "Linear"), ("Linear", "dot_general"))
+
+
+def test_nothing_is_charged_to_the_line_that_calls_a_jitted_function():
+    @jax.jit
+    def inner(w, x):
+        return jax.grad(lambda w: jnp.mean((x @ w) ** 2))(w)
+
+    def outer(w, x):
+        return inner(w, x)
+
+    rows = xlab.explore(outer, X, X).rows("lines")
+    assert [row["code"] for row in rows] == ["return jax.grad(lambda w: jnp.mean((x @ w) ** 2))(w)"]

@@ -26,6 +26,8 @@ JAX: Spelling = {
     "`dtype=jnp.{dtype}`, or cast the {wide} parameters before the call.",
     "donate": "Donate {names}, with `donate_argnums` or `donate_argnames` of `jax.jit`, and use only the "
     "returned arrays afterwards.",
+    "donate_equinox": 'Donate {names}, with `eqx.filter_jit(donate="all")`, and use only the returned arrays '
+    "afterwards.",
     "recompute": "Recompute {what} in the backward pass instead of keeping it: wrap that code in "
     "`jax.checkpoint`. Under xlab, `Options(memory_limit={limit})` does so unasked.",
     "shrink": "Use a smaller batch, work through it in pieces with `lax.scan`, or put `jax.checkpoint` "

@@ -179,12 +179,13 @@ def _with_inherited(module: Module) -> dict[int, Metadata]:
         for each in computation:
             if each.opcode == "fusion":
                 take(each, (x.id for x in (*table.outputs(each), *reversed(table.members(each)))))
-        for each in computation:  # Where JAX merges two ops, it keeps both names and neither stack.
-            if ";" in each.metadata.op_name and not each.metadata.stack:
-                near = (known.get(x.id) for x in (*computation.operands(each), *table.users(each.id)))
-                known[each.id] = replace(
-                    each.metadata, stack=next((x.stack for x in near if x and x.stack), ())
-                )
+        # Where JAX merges two ops, it keeps both names, and only the stack of the jit that they are inside.
+        for each in (each for each in computation if ";" in each.metadata.op_name and each.id in known):
+            near = (known.get(x.id) for x in (*computation.operands(each), *table.users(each.id)))
+            own = each.metadata.stack
+            deeper = (x.stack for x in near if x and len(x.stack) > len(own))
+            inside = (x for x in deeper if x[len(x) - len(own) :] == own)
+            known[each.id] = replace(each.metadata, stack=next(inside, own))
     # Callers come first, so that what is left in a body can take its caller's place.
     for computation in reversed(list(module.computations.values())):
         for each in reversed(list(computation)):
@@ -197,6 +198,10 @@ def _with_inherited(module: Module) -> dict[int, Metadata]:
 
 
 def _names_a_place(instruction: Instruction) -> bool:
-    """A parameter's op name is the argument's, and passes hand that on to its copies."""
+    """A parameter's op name is the argument's, and passes hand that on to its copies. A number that is
+    written in a jitted function has only the place of that function's call."""
     metadata = instruction.metadata
+    is_the_calls = ";" in metadata.op_name or _JITTED.fullmatch(metadata.op_name.split("/")[-1])
+    if is_the_calls and instruction.opcode in ("constant", "broadcast"):
+        return False
     return instruction.opcode != "parameter" and bool(metadata.stack or "/" in metadata.op_name)

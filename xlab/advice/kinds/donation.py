@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from xlab.advice.edits import results
 from xlab.advice.finding import LEAST_SHARE, Finding
@@ -38,6 +39,7 @@ def suspects(program: Program) -> Iterator[Suspect]:
     largest, new = updates[number], results(module.entry)[number]
     names = list(dict.fromkeys(re.sub(r"[\[.].*`", "`", name_of(each)) for each in updates.values()))
     rest = f" and of {len(updates) - 1} more, {format_bytes(size)} in all" if len(updates) > 1 else ""
+    is_filtered = any(Path(each.file).match("equinox/_jit.py") for each in new.metadata.stack)
     draft = Finding(
         kind="donation",
         title="An argument is updated but not donated",
@@ -45,7 +47,7 @@ def suspects(program: Program) -> Iterator[Suspect]:
         problem=f"The program returns a new version of {name_of(largest)} ({largest.shape}, "
         f"{format_bytes(largest.shape.bytes)}){rest}. The caller still owns the old one, so nothing can be "
         "updated in place.",
-        change=program.spell("donate", names=listed(names)),
+        change=program.spell("donate_equinox" if is_filtered else "donate", names=listed(names)),
         cost_us=min(2 * size / program.target.bytes_per_us, program.total_us),
         xla_outlook="it updates in place only what is donated",
         is_urgent=needed > program.target.memory_bytes,

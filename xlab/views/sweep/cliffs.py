@@ -111,12 +111,15 @@ def _fusions(before: Record, after: Record) -> Iterator[Change]:
     for record, other, verb in ((after, before, "is no longer"), (before, after, "is now")):
         theirs = edges(other)
         written = {value for value, _ in theirs}
+        found: dict[str, Change] = {}  # One line may have several such edges, which would read alike.
         for (value, reader), edge in edges(record).items():
             if value not in written and {value, reader} <= shared:
                 reason = why_between(record, edge.value, edge.consumer.instruction).reason
                 ends = f"{_named(record, edge.value)} {verb} fused with {_named(record, edge.readers[0])}"
                 told = f"{sentence(ends)} {'Before: ' * (record is before)}{reason}"
-                yield Change(told, (edge.producer.weight + edge.consumer.weight) * edge.trips, True)
+                us = (edge.producer.weight + edge.consumer.weight) * edge.trips
+                found.setdefault(ends, Change(told, us, True))
+        yield from found.values()
 
 
 def _plans(before: Record, after: Record) -> Iterator[Change]:
@@ -176,7 +179,9 @@ def _why_not(record: Record, kernel: Kernel) -> str:
         if isinstance(other, Refusal):
             return f", since {name} is refused: {str(other).rstrip('.')}"
         if other.emitter != kernel.emitter:
-            return f", since {name} would take {format_time(other.predicted_us)}"
+            is_close = other.predicted_us <= kernel.plan.predicted_us
+            too_little = ", too small a gain to prefer it" * is_close
+            return f", since {name} would take {format_time(other.predicted_us)}{too_little}"
     return ""
 
 
