@@ -71,11 +71,9 @@ def measure(name: str, small: bool, per_kernel: bool, take_turn: Callable[..., N
         "floor_us": moved / card.target.bytes_per_us,
         "error": max((error for error, _ in checks), default=0),
         "mismatch": next((f"output {n} {problem}" for n, (_, problem) in enumerate(checks) if problem), None),
-        "xla": _times(lambda: xla.call(*inputs), jax.block_until_ready)
+        "xla": times(lambda: xla.call(*inputs), jax.block_until_ready)
         | {"compile_s": xla.compile_s, "scratch_bytes": xla.scratch_bytes},
-        "xlab": _times(
-            lambda: compiled.run(*views, on="gpu"), lambda _: cupy.cuda.runtime.deviceSynchronize()
-        )
+        "xlab": times(lambda: compiled.run(*views, on="gpu"), lambda _: cupy.cuda.runtime.deviceSynchronize())
         | {
             "compile_s": first_result_s,
             "passes_s": passes_s,
@@ -106,7 +104,7 @@ def compiled_by_xla(name: str, small: bool = False) -> tuple[xlab.Module, list[A
     return _from_program(name, small) if name in PROGRAMS else _from_file(name)
 
 
-def _times(call: Callable[[], Any], wait: Callable[[Any], Any]) -> dict[str, Any]:
+def times(call: Callable[[], Any], wait: Callable[[Any], Any]) -> dict[str, Any]:
     """Wall time per call with the queue kept full, and the kernels' own times as CUPTI reports them."""
     for count in (4, QUEUED_CALLS):  # the first round warms up
         started = time.perf_counter()

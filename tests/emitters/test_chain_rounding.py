@@ -70,6 +70,19 @@ def with_nan_in_a_masked_row(q, k, v):
     return product(jnp.where(below_the_diagonal(s), jax.nn.softmax(s), 0).astype(bf16), v)
 
 
+def dropped_from_an_empty_row(q, k, v):
+    """The first row keeps some of its NaN weights, and the second, which is as empty, keeps none."""
+    s, row = scores(q, k), jnp.arange(len(q))[:, None]
+    keep = (jnp.arange(len(k)) % 100 == 99) & (row != 1)
+    return product(jnp.where(keep, jax.nn.softmax(jnp.where(row < 2, -jnp.inf, s / 100)), 0).astype(bf16), v)
+
+
+def divided_after_the_mask(q, k, v):
+    s = scores(q, k) / 100
+    e = jnp.where(below_the_diagonal(s), jnp.exp(s - s.max(1, keepdims=True)), 0)
+    return product((e / e.sum(1, keepdims=True)).astype(bf16), v)
+
+
 def overflowing(q, k, v):
     s = scores(q, k)
     return jnp.exp(s - s.min(1, keepdims=True)).astype(f16).astype(f32).sum(1)
@@ -93,6 +106,8 @@ def chain_of(function, arguments, folder):
         (with_where, bf16, 1e-2),
         (with_nan_in_a_masked_row, bf16, 1e-2),
         (masked_after_the_exponential, bf16, 1e-3),
+        (dropped_from_an_empty_row, bf16, 1e-2),
+        (divided_after_the_mask, bf16, 1e-2),
     ],
 )
 def test_a_term_keeps_its_scale_where_that_matters(function, dtype, tolerance, tmp_path):
@@ -101,6 +116,14 @@ def test_a_term_keeps_its_scale_where_that_matters(function, dtype, tolerance, t
     wanted = function(*arguments)
     largest = np.abs(np.nan_to_num(wanted)).max()
     np.testing.assert_allclose(c.run(*arguments), wanted, rtol=0, atol=tolerance * largest)
+
+
+def test_a_split_loop_knows_which_rows_kept_a_term(tmp_path):
+    arguments = normal(0, bf16, (3, 16), (1100, 16), (1100, 16))
+    c, kernel = chain_of(dropped_from_an_empty_row, arguments, tmp_path)
+    assert kernel.plan.schedule.parts > 1
+    np.testing.assert_allclose(c.run(*arguments), dropped_from_an_empty_row(*arguments), atol=1e-4)
+    assert c.rows("steps")[-1]["bytes"] == c.rows("kernels")[0]["bytes"]
 
 
 def test_a_product_in_three_passes_waits_for_its_weights(tmp_path):

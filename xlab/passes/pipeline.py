@@ -35,6 +35,7 @@ from xlab.passes.numerics.first_nan import break_nan_ties
 from xlab.passes.numerics.float_normalization import normalize_floats
 from xlab.passes.numerics.precision_assignment import assign_precision
 from xlab.passes.numerics.result_accuracy import meet_result_accuracy
+from xlab.passes.numerics.scatter_sums import widen_scatters
 from xlab.passes.one_pass.factors import hoist_factors
 from xlab.passes.one_pass.moments import join_moments
 from xlab.passes.one_pass.rescaling import join_rescaled_sums
@@ -121,6 +122,7 @@ SIMPLIFICATION = Pipeline(
 )
 LAYOUT = Pipeline(
     "layout",
+    Pass("scatter-widening", widen_scatters, required=True),
     Pass("convolution-phases", split_into_phases, level=2),
     Pass("layout-assignment", assign_layouts, required=True),
     Pass("layout-normalization", normalize_layouts, required=True),

@@ -18,6 +18,7 @@ class Estimate:
 
     kernels: int
     predicted_us: float
+    bytes_moved: int = 0
     at_least: bool = False
 
 
@@ -37,20 +38,23 @@ def estimate(module: Module, plan_of: Callable[[Computation, Instruction], Plan 
 
 def _total(parts: list[Estimate]) -> Estimate:
     kernels, time = sum(each.kernels for each in parts), sum(each.predicted_us for each in parts)
-    return Estimate(kernels, time, any(each.at_least for each in parts))
+    return Estimate(
+        kernels, time, sum(each.bytes_moved for each in parts), any(each.at_least for each in parts)
+    )
 
 
 def _control_flow(op: ops.While | ops.Call | ops.Conditional, totals: dict[str, Estimate]) -> Estimate:
     if isinstance(op, ops.While) and op.trip_count is not None:  # A counted loop never asks its condition.
-        body = totals[op.body]
-        return replace(body, predicted_us=body.predicted_us * (op.trip_count or 1))
+        body, trips = totals[op.body], op.trip_count or 1
+        return replace(body, predicted_us=body.predicted_us * trips, bytes_moved=body.bytes_moved * trips)
     called = [totals[name] for name in op.calls]
     if isinstance(op, ops.Conditional):
-        return replace(_total(called), predicted_us=max(each.predicted_us for each in called))
+        slowest = max(called, key=lambda each: each.predicted_us)
+        return replace(_total(called), predicted_us=slowest.predicted_us, bytes_moved=slowest.bytes_moved)
     return replace(_total(called), at_least=True) if isinstance(op, ops.While) else _total(called)
 
 
 def _alone(plan: Plan | None) -> Estimate:
     if plan is None or not plan.predicted_us:
         return Estimate(0, 0.0)
-    return Estimate(1, plan.predicted_us, plan.emitter == NO_KERNEL)
+    return Estimate(1, plan.predicted_us, plan.work.bytes_moved, plan.emitter == NO_KERNEL)

@@ -30,8 +30,9 @@ FIGURES: Mapping[str, Figure] = {
 class Metrics:
     """Flops, bytes and time count every trip of a loop, and each unfused op as a kernel of its own.
 
-    `instructions` leaves out reducers and the walls of fusions. With `at_least`, an opaque op or a loop of
-    unknown length hides some of the cost.
+    `bytes` are those of the kernels' plans, so they include what one launch leaves for the next. XLA's steps
+    have no plans, and get XLA's count. `instructions` leaves out reducers and the walls of fusions. With
+    `at_least`, an opaque op or a loop of unknown length hides some of the cost.
     """
 
     instructions: int
@@ -83,7 +84,7 @@ def _measure(record: Record, module: Module) -> Metrics:
         instructions=sum(len(table.members(each)) for each in launched if not table.is_wall(each)),
         kernels=estimate.kernels if estimate else None,
         flops=cost["flops"],
-        bytes=int(cost["bytes accessed"]),
+        bytes=estimate.bytes_moved if estimate else int(cost["bytes accessed"]),
         predicted_us=estimate.predicted_us if estimate else None,
         at_least=cost.is_lower_bound or bool(estimate and estimate.at_least),
     )

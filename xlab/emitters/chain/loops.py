@@ -40,6 +40,19 @@ EQUATIONS: dict[ChainRule, str] = {
 _F16_MAX = 65504
 
 
+#: The selects that a factor goes through, against a 0: each predicate, and the value that lets the factor by.
+Guard = tuple[tuple[Placed, bool], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Factor:
+    """g(r), or its reciprocal."""
+
+    value: Placed
+    divides: bool
+    guard: Guard
+
+
 @dataclass(frozen=True, slots=True)
 class Shift:
     """exp((`value` - `subtracted`) × `scale`)"""
@@ -47,25 +60,28 @@ class Shift:
     value: Placed
     subtracted: Placed
     scale: float
+    guard: Guard
 
 
 @dataclass(frozen=True, slots=True)
 class Fold:
-    """In its loop, `factors` and `divisors` are taken as 1, and the shift subtracts the running maximum.
+    """In its loop, `factors` are taken as 1, and the shift subtracts the running maximum.
 
-    If it `is_masked`, a sum of 0 stays 0, though the factors of a wholly masked row are infinite or NaN.
+    A row's sum then gets each of those only if its guard let some term by, since it may be infinite or NaN.
     """
 
     hero: Hero
-    factors: tuple[Placed, ...] = ()
-    divisors: tuple[Placed, ...] = ()
+    factors: tuple[Factor, ...] = ()
     shift: Shift | None = None
-    is_masked: bool = False
 
     @property
     def replaced(self) -> set[int]:
         subtracted = [self.shift.subtracted] if self.shift else []
-        return {each.id for each in (*self.factors, *self.divisors, *subtracted)}
+        return {each.id for each in (*(x.value for x in self.factors), *subtracted)}
+
+    @property
+    def guards(self) -> list[Guard]:
+        return [each.guard for each in (*self.factors, self.shift) if each and each.guard]
 
 
 Loop = tuple[Fold, ...]
@@ -101,10 +117,8 @@ def splat_of(space: Space, at: Placed) -> float | None:
 class _Separator:
     def __init__(self, space: Space, awaited: set[int], rules: Collection[ChainRule]) -> None:
         self.space, self.awaited, self.rules = space, awaited, rules
-        self.factors: list[Placed] = []
-        self.divisors: list[Placed] = []
+        self.factors: list[Factor] = []
         self.shifts: list[Shift] = []
-        self.is_masked = False
         #: A bound on what multiplies the exponential before it is rounded to f16.
         self.largest = 1.0
 
@@ -117,9 +131,9 @@ class _Separator:
         types = (self.space.graph[x.id].leaves[0].element_type for x in self.space.cone(hero.term))
         if self.largest > _F16_MAX or (not self.shifts and F16 in types):
             return None
-        return Fold(
-            hero, tuple(self.factors), tuple(self.divisors), next(iter(self.shifts), None), self.is_masked
-        )
+        if self.factors and "factor-out" not in self.rules:
+            return None
+        return Fold(hero, tuple(self.factors), next(iter(self.shifts), None))
 
     def waits(self, at: Placed) -> bool:
         return any(each.id in self.awaited for each in self.space.cone(at))
@@ -134,35 +148,35 @@ class _Separator:
         ends = (each for each in space.cone(at) if is_end(each.id))
         return all(varying.isdisjoint(x.index.variables) or splat_of(space, x) is not None for x in ends)
 
-    def separate(self, at: Placed, in_f16: bool = False) -> bool:
+    def separate(self, at: Placed, guard: Guard = (), in_f16: bool = False) -> bool:
         """Whether this is a product of factors of the known forms, which are then listed."""
         if not self.waits(at):
             self.largest *= self.bound(at) if in_f16 else 1
             return True
         if self.is_per_row(at):
-            self.factors.append(at)
-            return "factor-out" in self.rules
+            self.factors.append(Factor(at, False, guard))
+            return True
         node = self.space.graph[(at := self.space.behind_moves(at)).id]
         opcode, operands = node.instruction.opcode, self.space.operands(at)
         in_f16 |= node.leaves[0].element_type is F16
         if self.only_rounds(node):
-            return node.id not in self.measured and self.separate(operands[0], in_f16)
+            return node.id not in self.measured and self.separate(operands[0], guard, in_f16)
         if opcode in ("multiply", "negate"):
-            return all(self.separate(each, in_f16) for each in operands)
+            return all(self.separate(each, guard, in_f16) for each in operands)
         if opcode == "divide" and self.is_per_row(operands[1]):
             if self.waits(operands[1]):
-                self.divisors.append(operands[1])
+                self.factors.append(Factor(operands[1], True, guard))
             elif in_f16:
                 divisor = splat_of(self.space, operands[1])
                 self.largest *= 1 / abs(divisor) if divisor else math.inf
-            return (not self.divisors or "factor-out" in self.rules) and self.separate(operands[0], in_f16)
+            return self.separate(operands[0], guard, in_f16)
         if opcode == "select" and not self.waits(operands[0]):
-            self.is_masked = True
             others = [each for each in operands[1:] if splat_of(self.space, each) != 0]
-            return len(others) == 1 and self.separate(others[0], in_f16)
-        return opcode == "exponential" and "running-maximum" in self.rules and self.shift(operands[0], 1)
+            guard += ((self.space.behind_moves(operands[0]), operands[1] in others),)
+            return len(others) == 1 and self.separate(others[0], guard, in_f16)
+        return opcode == "exponential" and "running-maximum" in self.rules and self.shift(operands[0], guard)
 
-    def shift(self, exponent: Placed, scale: float) -> bool:
+    def shift(self, exponent: Placed, guard: Guard, scale: float = 1) -> bool:
         at = self.unwrapped(exponent)
         opcode = self.space.graph[at.id].instruction.opcode
         if opcode not in ("multiply", "subtract"):
@@ -170,8 +184,8 @@ class _Separator:
         left, right = self.space.operands(at)
         if opcode == "multiply":
             constant = splat_of(self.space, right)
-            return constant is not None and constant > 0 and self.shift(left, scale * constant)
-        self.shifts.append(Shift(left, right, scale))
+            return constant is not None and constant > 0 and self.shift(left, guard, scale * constant)
+        self.shifts.append(Shift(left, right, scale, guard))
         maxima = (each.term for each in self.space.heroes_behind(right) if each.opcode == "maximum")
         is_its_maximum = self.unscaled(left) in map(self.unscaled, maxima)
         return is_its_maximum and not self.waits(left) and self.is_per_row(right)

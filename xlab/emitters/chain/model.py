@@ -15,7 +15,7 @@ from xlab.cost.model import BUS_SHARE, soft_maximum
 from xlab.emitters.chain.masks import tile_shares
 from xlab.emitters.chain.plan import Chain
 from xlab.emitters.chain.schedule import ChainSchedule
-from xlab.emitters.chain.scratch import class_rows, class_variables
+from xlab.emitters.chain.scratch import class_rows, class_variables, scratch_arrays
 from xlab.emitters.chain.space import Hero
 from xlab.emitters.matmul.fitted import SPECIALIZED, UNIFORM
 from xlab.emitters.matmul.model import flops_per_us
@@ -94,7 +94,8 @@ class ChainModel:
     def work(self, schedule: ChainSchedule) -> Work:
         flops, slots, fetched, steps = self._per_tile(schedule)
         tiles, written = self.chain.tiles(schedule), self.space.region.bytes_written
-        partials = written * 2 * schedule.parts * (schedule.parts > 1)
+        scratch = scratch_arrays(self.chain, schedule) if schedule.parts > 1 else {}
+        partials = sum(each.bytes for each in scratch.values())
         return Work(
             bytes_read=self.bytes_read + partials,
             bytes_written=written + partials,

@@ -144,7 +144,8 @@ class ChainPlan(Plan):
         folds = [fold for loop in self.chain.loops for fold in loop]
         shifted = {fold.shift.value.id for fold in folds if fold.shift}
         masks = {self.chain.mask.predicate.id} if self.chain.mask else set()
-        return frozenset(shifted.union(masks, *(fold.replaced for fold in folds)))
+        guards = {at.id for fold in folds for guard in fold.guards for at, _ in guard}
+        return frozenset(shifted.union(masks, guards, *(fold.replaced for fold in folds)))
 
 
 def for_twin(plan: ChainPlan, region: Region) -> ChainPlan:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from xlab.analysis.affine import Expr, Variable
 from xlab.analysis.indexing_map import indexing_map
 from xlab.cost.hardware import aligned
-from xlab.emitters.chain.loops import Loop, Shift
+from xlab.emitters.chain.loops import Guard, Loop, Shift
 from xlab.emitters.chain.masks import Mask
 from xlab.emitters.chain.plan import Chain
 from xlab.emitters.chain.schedule import ChainSchedule
@@ -53,6 +53,10 @@ def shifts_of(loop: Loop) -> list[Shift]:
     return list({fold.shift.value: fold.shift for fold in loop if fold.shift}.values())
 
 
+def guards_of(loop: Loop) -> list[Guard]:
+    return list(dict.fromkeys(guard for fold in loop for guard in fold.guards))
+
+
 def _arrays(chain: Chain, schedule: ChainSchedule) -> Iterator[tuple[str, ElementType, Sequence[int]]]:
     space = chain.space
     if mask := chain.mask_under(schedule):
@@ -67,3 +71,5 @@ def _arrays(chain: Chain, schedule: ChainSchedule) -> Iterator[tuple[str, Elemen
             yield f"partial{number}", F32, [*lead, *columns]
         for number in range(len(shifts_of(loop))):
             yield f"partial_top{number}", F32, lead
+        for number in range(len(guards_of(loop))):
+            yield f"partial_selected{number}", F32, lead

@@ -7,9 +7,16 @@ from functools import cache, partial
 from xlab.analysis.affine import Expr, Variable, as_expr
 from xlab.analysis.indexing_map import Constraint, indexing_map
 from xlab.cost.accesses import Placed
-from xlab.emitters.chain.loops import Fold, Loop, Shift
+from xlab.emitters.chain.loops import Fold, Guard, Loop, Shift
 from xlab.emitters.chain.masks import Mask
-from xlab.emitters.chain.scratch import bound_variables, class_rows, class_variables, scratch_at, shifts_of
+from xlab.emitters.chain.scratch import (
+    bound_variables,
+    class_rows,
+    class_variables,
+    guards_of,
+    scratch_at,
+    shifts_of,
+)
 from xlab.emitters.chain.space import Hero
 from xlab.emitters.chain.writer import IDENTITIES, Given, Writer
 from xlab.hlo.types import F32, PRED, S32, ElementType
@@ -21,7 +28,10 @@ WHOLE = 2
 
 
 class Walk:
-    """`sums` names each fold's accumulator, and `tops` each running maximum, by the value that it follows."""
+    """`sums` names each fold's accumulator, and `tops` each running maximum, by the value that it follows.
+
+    For each guard, `selected` is 1 in the rows where it has let a term by.
+    """
 
     def __init__(self, writer: Writer, loop: Loop) -> None:
         self.writer, self.loop, self.space, self.schedule = writer, loop, writer.space, writer.schedule
@@ -34,6 +44,7 @@ class Walk:
         for shift in self.shifts:
             own = next((self.sums[fold] for fold in loop if writer.chain.tracks(fold, shift)), None)
             self.tops[shift.value] = own or writer.full("top", -math.inf)
+        self.selected = {guard: writer.full("selected", 0) for guard in guards_of(loop)}
 
     @staticmethod
     def axes(fold: Fold) -> tuple[str, ...]:
@@ -152,6 +163,8 @@ class Walk:
             writer.body.append(ops.Reduce(top, writer.converted(values, F32), top, "maximum"))
             levels[shift.value] = self.level(shift, top)
             repairs[shift.value] = partial(cache(self.repair), old=old, new=levels[shift.value])
+        for guard, selected in self.selected.items():
+            writer.body.append(ops.Reduce(selected, self.letting_by(guard, given), selected, "maximum"))
         dots = []
         for fold, sums in self.sums.items():
             if sums in self.tops.values():
@@ -167,9 +180,19 @@ class Walk:
                 writer.body.append(ops.Reduce(sums, writer.converted(term, F32), sums, hero.opcode))
         writer.body += dots
 
+    def letting_by(self, guard: Guard, given: Given) -> str:
+        """A tile with 1 where every select of a guard takes the term, and else 0."""
+        writer, found = self.writer, None
+        for predicate, wanted in guard:
+            tile = writer.map("predicate", predicate, ("m", "n"), given, fill=not wanted)
+            tile = tile if wanted else writer.apply("taken", "not", tile)
+            found = writer.apply("taken", "and", found, tile) if found else tile
+        assert found
+        return writer.converted(found, F32)
+
     def replacing(self, fold: Fold, level: str | None) -> dict[int, str]:
         """What a fold's term is given in its loop: 1 for its factors, and `level` for what it subtracts."""
-        writer, left_out = self.writer, fold.factors + fold.divisors
+        writer, left_out = self.writer, [each.value for each in fold.factors]
         found = {each.id: writer.constant("one", 1, self.type_of(each)) for each in left_out}
         if fold.shift and level:
             subtracted = fold.shift.subtracted
@@ -189,7 +212,7 @@ class Walk:
     def rescale(self, fold: Fold, sums: str, repair: str) -> None:
         """A NaN in a row must not reach a sum that masks it all. Any other sum gets it after the loop."""
         writer = self.writer
-        if fold.is_masked:
+        if fold.shift and fold.shift.guard:
             is_number = writer.add(ops.Apply(writer.name("is_number"), "is-finite", (repair,)), PRED, ["m"])
             repair = writer.selected("repair", is_number, repair, writer.constant("one", 1))
         writer.apply(sums, "multiply", sums, repair)
@@ -200,25 +223,34 @@ class Walk:
         """Give each sum the shift and the factors that it went without."""
         writer = self.writer
         for fold, sums in self.sums.items():
-            scales = [writer.converted(writer.map("factor", each, ["m"]), F32) for each in fold.factors]
-            for divisor in fold.divisors:
-                below = writer.converted(writer.map("divisor", divisor, ["m"]), F32)
-                scales.append(writer.apply("factor", "divide", writer.constant("one", 1), below))
+            scales = []
+            for factor in fold.factors:
+                scale = writer.converted(writer.map("factor", factor.value, ["m"]), F32)
+                if factor.divides:
+                    scale = writer.apply("factor", "divide", writer.constant("one", 1), scale)
+                scales.append(self.guarded(scale, factor.guard))
             if shift := fold.shift:
                 wanted = writer.converted(writer.map("subtracted", shift.subtracted, ["m"]), F32)
-                scales.append(self.repair(shift.scale, self.level(shift, self.tops[shift.value]), wanted))
+                scale = self.repair(shift.scale, self.level(shift, self.tops[shift.value]), wanted)
+                scales.append(self.guarded(scale, shift.guard))
             for each in scales[1:]:
                 scales[0] = writer.apply("scale", "multiply", scales[0], each)
             whole = writer.apply("whole", "multiply", sums, scales[0]) if scales else sums
-            if fold.is_masked:
-                whole = writer.selected("whole", writer.converted(sums, PRED), whole, sums)
             writer.values[fold.hero.id] = whole
             writer.finish(fold.hero)
+
+    def guarded(self, scale: str, guard: Guard) -> str:
+        """1 instead, in a row that has no term with this factor."""
+        if not guard:
+            return scale
+        has_term = self.writer.converted(self.selected[guard], PRED)
+        return self.writer.selected("factor", has_term, scale, self.writer.constant("one", 1))
 
     def partials(self, part: Expr) -> Iterator[tuple[str, ops.Access]]:
         """Each accumulator and running maximum, with where one part of a split loop keeps it."""
         names = {f"partial{n}": self.sums[fold] for n, fold in enumerate(self.loop)}
         names |= {f"partial_top{n}": self.tops[shift.value] for n, shift in enumerate(self.shifts)}
+        names |= {f"partial_selected{n}": name for n, name in enumerate(self.selected.values())}
         for array, name in names.items():
             axes = [*self.writer.tiles[name].sizes]
             variables = (*self.space.batch, *map(self.space.variable, axes))
@@ -231,6 +263,8 @@ class Walk:
         for name, access in dict(self.partials(part)).items():
             load = ops.Load(writer.name(f"{name}_part"), access, fill=0)
             loaded[name] = writer.add(load, F32, [*writer.tiles[name].sizes])
+        for selected in self.selected.values():
+            writer.apply(selected, "maximum", selected, loaded[selected])
         levels = {}
         for shift in self.shifts:
             top = self.tops[shift.value]

@@ -18,7 +18,7 @@ from xlab.hlo.builder import substitute
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Computation
 from xlab.hlo.shapes import Shape
-from xlab.hlo.values import Existing, tuple_of
+from xlab.hlo.values import Existing, Value, tuple_of
 from xlab.passes.call_graph import all_instructions
 from xlab.passes.context import Context
 from xlab.passes.numerics.widening import in_f32, wide
@@ -36,17 +36,18 @@ def widen_accumulators(editor: Editor, context: Context) -> None:
         if not any(leaf.element_type.is_narrow_float for leaf in each.shape.leaves):
             continue
         narrow = Existing(editor, editor[each.id])
-        if _rounds(reducer := narrow.callee()) and not (sums_wait and _is_one_op(reducer)):
-            results = in_f32(narrow, [wide(x) for x in narrow.operands]).items()
-            rounded = [
-                x.convert(leaf.element_type) for x, leaf in zip(results, each.shape.leaves, strict=True)
-            ]
-            value = rounded[0] if isinstance(each.shape, Shape) else tuple_of(rounded)
+        if rounds(reducer := narrow.callee()) and not (sums_wait and _is_one_op(reducer)):
             reason = Reason("this {opcode} would round at every step, and stall", opcode=each.opcode)
-            substitute(editor, each, value, "widen_accumulator", reason)
+            substitute(editor, each, rounded_once(narrow), "widen_accumulator", reason)
 
 
-def _rounds(reducer: Computation) -> bool:
+def rounded_once(narrow: Existing) -> Value:
+    results = in_f32(narrow, [wide(x) for x in narrow.operands]).items()
+    rounded = [x.convert(leaf.element_type) for x, leaf in zip(results, narrow.shape.leaves, strict=True)]
+    return rounded[0] if isinstance(narrow.shape, Shape) else tuple_of(rounded)
+
+
+def rounds(reducer: Computation) -> bool:
     """Whether it rounds to a narrow float, and has only ops that mean the same in f32."""
     work = [each for each in reducer if not isinstance(each.op, _PLUMBING)]
     return all(each.op.is_elementwise for each in work) and any(

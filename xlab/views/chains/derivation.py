@@ -212,7 +212,7 @@ def _letters(rule: ChainRule, plans: Iterable[ChainPlan]) -> Letters:
         chain, pairs = plan.chain, []
         for fold in (fold for loop in chain.loops for fold in loop):
             if rule == "factor-out":
-                pairs += [("g(r)", each) for each in fold.factors] + [("1 / g(r)", x) for x in fold.divisors]
+                pairs += [("1 / g(r)" if each.divides else "g(r)", each.value) for each in fold.factors]
             elif rule == "running-maximum" and fold.shift:
                 pairs += [("y", fold.shift.value), ("u", fold.shift.subtracted)]
         if rule == "skip-tiles" and (mask := chain.mask_under(plan.schedule)):
