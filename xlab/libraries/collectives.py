@@ -1,7 +1,7 @@
 """The collectives of a partitioned program, priced for a topology.
 
-No one device can carry one out, so the calls here only refuse. `runtime/partitions.py` stops every device at
-the collective's thunk, and hands the arrays over itself.
+Between GPUs they are NCCL's calls, which are in `nccl.py`. No one device can carry one out, so there is no
+reference here: on the simulator, `runtime/partitions.py` hands the arrays over.
 """
 
 from dataclasses import dataclass
@@ -14,11 +14,12 @@ from xlab.errors import UnsupportedError
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.collectives import PARTITION_ID, Collective, marked_devices
 from xlab.hlo.tuning import Tuning
+from xlab.libraries import nccl
 from xlab.libraries.library import Library, LibraryPlan
 from xlab.record.executable import LibraryConfig
 from xlab.record.plans import Work
 
-_NAME = "collectives"
+_NAME = "NCCL"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ def _plan(region: Region, node: Node, tuning: Tuning) -> LibraryPlan:
     work = Work(sum(each.bytes for each in operands), region.bytes_written)
     is_local = collective.kind == PARTITION_ID
     topology = topology_of(graph.target)
+    staged = sum(nccl.staged_bytes(collective, operands))
     return LibraryPlan(
         library=_NAME,
         config=CollectiveConfig(collective, operands),
@@ -45,9 +47,10 @@ def _plan(region: Region, node: Node, tuning: Tuning) -> LibraryPlan:
         launches=(),
         assumes="" if is_local else f"{topology.name} at their published rates (uncalibrated)",
         work=work,
+        scratch_bytes=staged,
         predicted_us=graph.target.launch_us
         if is_local
-        else collective_us(collective, work.bytes_read, topology),
+        else collective_us(collective, work.bytes_read, topology) + 2 * staged / graph.target.bytes_per_us,
     )
 
 
@@ -55,17 +58,17 @@ def _refuse(*_: object) -> NoReturn:
     raise UnsupportedError("a collective needs all the devices of the program that xlab partitioned")
 
 
-COLLECTIVES = Library(
+NCCL = Library(
     name=_NAME,
     config=CollectiveConfig,
-    install="nothing",
+    install=nccl.INSTALL,
     accepts=lambda node: marked_devices(node.instruction) is not None,
     plan=_plan,
     reference=_refuse,
-    prepare=lambda config, device: _refuse,
+    prepare=lambda config, communicator: communicator.prepare(config.collective, config.operands),
     price_note=(
         "Collectives are priced from the published rates of links between eight cards a node (uncalibrated), "
         "and are taken to overlap with nothing. Speed across cards has not been measured."
     ),
-    is_captured=lambda config: False,
+    is_collective=True,
 )

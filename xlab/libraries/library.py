@@ -49,6 +49,8 @@ class Library:
     caveat: why a config's results on a GPU may differ from the reference's by more than rounding, if so.
     price_note: what a reader should know before trusting its predictions, if anything.
     is_captured: whether a config's call can go into a CUDA graph. If not, it is made anew in every run.
+    is_collective: whether its calls involve other devices. Then `prepare` is given the device's
+        `Communicator` in place of its number, and where there is none the host carries the arrays.
     """
 
     name: str
@@ -57,8 +59,9 @@ class Library:
     accepts: Callable[[Node], bool]
     plan: Callable[[Region, Node, Tuning], LibraryPlan]
     reference: Callable[[Any, Sequence[np.ndarray], np.ndarray], None]
-    prepare: Callable[[Any, int], Call]
+    prepare: Callable[[Any, Any], Call]
     tunings: Sequence[Tuning] = ()
     caveat: Callable[[Any], str | None] = lambda config: None
     price_note: str | None = None
     is_captured: Callable[[Any], bool] = lambda config: True
+    is_collective: bool = False

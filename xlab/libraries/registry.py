@@ -15,7 +15,7 @@ LIBRARIES = [
     cusparse.CUSPARSE,
     host.LAPACK,
     callbacks.PYTHON,
-    collectives.COLLECTIVES,
+    collectives.NCCL,
 ]
 #: Fusion asks about each instruction again in every kernel that it tries.
 _ACCEPTED_BY: WeakKeyDictionary[Node, Library | None] = WeakKeyDictionary()

@@ -34,6 +34,7 @@ class LibraryThunk:
     """Call the library of this `name`. `arguments` are the instruction's operands, then its results.
 
     `order` numbers the arguments as the library takes them, and `workspace` is its to use during the call.
+    A call that `is_async` goes on beside the thunks that follow, until its `DoneThunk`.
     """
 
     kernel: int
@@ -42,10 +43,18 @@ class LibraryThunk:
     arguments: tuple[Slice, ...]
     order: tuple[int, ...]
     workspace: Slice | None = None
+    is_async: bool = False
 
     @property
     def arrays(self) -> list[Slice]:
         return [self.arguments[number] for number in self.order]
+
+
+@dataclass(frozen=True, slots=True)
+class DoneThunk:
+    """Wait for the asynchronous call that is this `kernel`."""
+
+    kernel: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +83,7 @@ class ConditionalThunk:
     branches: tuple[tuple[Thunk, ...], ...]
 
 
-LaunchThunk = KernelThunk | LibraryThunk | CopyThunk
+LaunchThunk = KernelThunk | LibraryThunk | DoneThunk | CopyThunk
 Thunk = LaunchThunk | WhileThunk | ConditionalThunk
 
 

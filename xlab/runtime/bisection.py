@@ -24,7 +24,7 @@ from xlab.hlo.shapes import Shape
 from xlab.hlo.verifier import verify
 from xlab.libraries.registry import library_named
 from xlab.record.buffers import Slice
-from xlab.record.executable import CopyThunk, Executable, LibraryThunk
+from xlab.record.executable import CopyThunk, DoneThunk, Executable, LibraryThunk
 from xlab.record.kernels import Kernel
 from xlab.record.steps import Step
 from xlab.runtime.executor import Device, Stretch, arrange, execute, fetch_results
@@ -163,7 +163,7 @@ class _Checking:
     def launch(self, stretch: Stretch) -> None:
         for thunk in stretch.launches:
             alone = self._alone.setdefault(id(thunk), Stretch([thunk]))
-            if self.first or isinstance(thunk, CopyThunk):
+            if self.first or isinstance(thunk, CopyThunk | DoneThunk):
                 self._device.launch(alone)
                 continue
             kernel = self._kernels[thunk.kernel]

@@ -16,7 +16,7 @@ from xlab.gpu.simulator.thread import POISON
 from xlab.hlo.shapes import Shape
 from xlab.libraries.registry import library_named
 from xlab.record.buffers import ALIGNMENT, Slice
-from xlab.record.executable import CopyThunk, Executable, LaunchThunk, LibraryThunk
+from xlab.record.executable import CopyThunk, Executable, KernelThunk, LaunchThunk, LibraryThunk
 from xlab.record.kernels import Kernel
 from xlab.record.wording import format_bytes
 from xlab.runtime.executor import Choice, Program, Stretch, arrange
@@ -118,7 +118,7 @@ class SimulatedDevice:
         elif isinstance(thunk, LibraryThunk):
             workspace = self.view(thunk.workspace) if thunk.workspace else np.empty(0, np.uint8)
             library_named(thunk.name).reference(thunk.config, list(map(self.view, thunk.arrays)), workspace)
-        else:
+        elif isinstance(thunk, KernelThunk):
             # The arena still holds earlier arrays, which would hide an element that a kernel fails to write.
             count = len(self._kernels[thunk.kernel].instruction.operands)
             for slice in thunk.arguments[count:]:

@@ -18,7 +18,15 @@ from xlab.hlo.shapes import Shape
 from xlab.hlo.types import PRED
 from xlab.libraries.registry import library_named
 from xlab.record.buffers import Slice
-from xlab.record.executable import ConditionalThunk, Executable, LaunchThunk, LibraryThunk, Thunk, WhileThunk
+from xlab.record.executable import (
+    ConditionalThunk,
+    DoneThunk,
+    Executable,
+    LaunchThunk,
+    LibraryThunk,
+    Thunk,
+    WhileThunk,
+)
 from xlab.runtime.layouts import in_logical_order
 
 #: A counted loop with more launches than this is not spelled out, but repeats its body's stretches.
@@ -86,6 +94,13 @@ def fixed_launches(program: Program) -> list[LaunchThunk] | None:
 
 def is_captured(thunk: LaunchThunk) -> bool:
     return not isinstance(thunk, LibraryThunk) or library_named(thunk.name).is_captured(thunk.config)
+
+
+def is_collective(thunk: LaunchThunk) -> bool:
+    """Whether it starts or awaits a call that no device can make alone."""
+    if isinstance(thunk, LibraryThunk):
+        return library_named(thunk.name).is_collective
+    return isinstance(thunk, DoneThunk)
 
 
 def execute(program: Program, device: Device) -> None:

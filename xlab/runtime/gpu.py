@@ -22,14 +22,22 @@ from xlab.errors import DeviceError, InvalidInputError
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sizes import round_up
 from xlab.record.buffers import Slice
-from xlab.record.executable import CopyThunk, Executable, LaunchThunk, LibraryThunk, launch_thunks
+from xlab.record.executable import (
+    CopyThunk,
+    Executable,
+    KernelThunk,
+    LaunchThunk,
+    LibraryThunk,
+    launch_thunks,
+)
 from xlab.record.kernels import Kernel
 from xlab.runtime.arrays import contiguous
 from xlab.runtime.calls import prepared
 from xlab.runtime.card import Card, Function, Graph, Memory, Stream
-from xlab.runtime.executor import Stretch, arrange, execute, fetch_results
+from xlab.runtime.executor import Stretch, arrange, execute, fetch_results, is_collective
 from xlab.runtime.layouts import in_logical_order, in_memory_order
 from xlab.runtime.progress import progress
+from xlab.runtime.streams import CollectiveStream
 from xlab.runtime.tensor_maps import launch_arguments
 
 #: How many sets of addresses a program keeps graphs for.
@@ -64,6 +72,9 @@ _arenas: weakref.WeakValueDictionary[Card, _Arena] = weakref.WeakValueDictionary
 
 class GpuProgram:
     """An executable with its kernels loaded and its constants on the card."""
+
+    #: Set where this is one partition, and NCCL joins it to the others.
+    collectives: CollectiveStream | None = None
 
     def __init__(self, card: Card, executable: Executable, kernels: Sequence[Kernel]) -> None:
         if executable.compute_capability > card.compute_capability:
@@ -252,7 +263,7 @@ class GpuProgram:
         ready = progress("Generating code", with_code(self.kernels), len(self.kernels))
         self.card.load(each.code.ptx for each in ready if each.code)
         for thunk in launch_thunks(self.executable.thunks):
-            if isinstance(thunk, LibraryThunk):
+            if isinstance(thunk, LibraryThunk) and not is_collective(thunk):
                 prepared(self.card, thunk.name, thunk.config)
         return {
             number: [
@@ -296,6 +307,12 @@ class Run:
         self.graphs[stretch].launch(self.stream)
 
     def enqueue(self, thunks: Sequence[LaunchThunk], stream: Stream) -> None:
+        if collectives := self.program.collectives:
+            collectives.enqueue(thunks, stream, self.address, self._enqueue)
+        else:
+            self._enqueue(thunks, stream)
+
+    def _enqueue(self, thunks: Sequence[LaunchThunk], stream: Stream) -> None:
         card = self.program.card
         for thunk in thunks:
             if isinstance(thunk, CopyThunk):
@@ -305,7 +322,7 @@ class Run:
             elif isinstance(thunk, LibraryThunk):
                 call, arrays = prepared(card, thunk.name, thunk.config), list(map(self.address, thunk.arrays))
                 call(arrays, self.address(thunk.workspace) if thunk.workspace else 0, stream.ptr)
-            else:
+            elif isinstance(thunk, KernelThunk):
                 addresses = list(map(self.address, thunk.arguments))
                 launches = self.program.kernels[thunk.kernel].plan.launches
                 for function, launch in zip(self.program.functions[thunk.kernel], launches, strict=True):

@@ -15,7 +15,7 @@ from xlab.runtime.card import Card, attached_card, why_no_gpu
 from xlab.runtime.cpu import simulated, simulated_devices
 from xlab.runtime.executor import Device, arrange, execute, fetch_results
 from xlab.runtime.gpu import GpuProgram
-from xlab.runtime.partitions import run_partitions
+from xlab.runtime.partitions import run_in_turn
 
 Place = Literal["gpu", "simulator"]
 
@@ -85,10 +85,12 @@ class Runner:
         pieces = (partitioning.split(wholes, device) for device in range(partitioning.devices))
         if on == "simulator":
             with simulated_devices(executable, self.kernels, pieces) as devices:
-                return run_partitions(executable, arrange(executable.thunks), devices)
+                run_in_turn(arrange(executable.thunks), devices)
+                return partitioning.join([fetch_results(executable, each) for each in devices])
         program = self._program('run(on="gpu")')
         with program.card.exclusively(executable.total_bytes * partitioning.devices):
-            results = run_partitions(executable, program.program, [program.bind_apart(x) for x in pieces])
+            run_in_turn(program.program, runs := [program.bind_apart(x) for x in pieces])
+            results = partitioning.join([fetch_results(executable, each) for each in runs])
             if all(isinstance(each, np.ndarray) for each in take(arrays)):
                 return results
             return [program.to_card(each) for each in results]

@@ -1,7 +1,7 @@
 """From the final module and its buffer assignment to kernels and thunks.
 
-A *thunk* is one thing that a run does, on known slices of memory: a launch, a copy, a loop or a branch.
-XLA's counterpart is ThunkEmitter.
+A *thunk* is one thing that a run does, on known slices of memory: a launch, a wait, a copy, a loop or a
+branch. XLA's counterpart is ThunkEmitter.
 """
 
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from xlab.record.decisions import Refusal
 from xlab.record.executable import (
     ConditionalThunk,
     CopyThunk,
+    DoneThunk,
     Executable,
     KernelThunk,
     LibraryThunk,
@@ -80,6 +81,8 @@ class _Emitter:
         self.kernels: list[Kernel] = []
         self.constants: list[tuple[Slice, np.ndarray]] = []
         self.obstacles: list[str] = []
+        #: The kernel's number for each asynchronous call that is under way, by the id of its start.
+        self._started: dict[int, int] = {}
 
     def sequence(self, name: str) -> tuple[Thunk, ...]:
         computation = self._module.computations[name]
@@ -99,6 +102,8 @@ class _Emitter:
                 return [ConditionalThunk(slices[selector.id][0], selector.array.element_type, branches)]
             case ops.Call():
                 return list(self.sequence(op.to_apply))
+            case ops.Opaque() if op.opcode.endswith("-done") and instruction.operands[0] in self._started:
+                return [DoneThunk(self._started.pop(instruction.operands[0]))]
             case ops.Constant():
                 try:
                     self.constants.append((slices[instruction.id][0], op.value))
@@ -124,12 +129,15 @@ class _Emitter:
                 CopyThunk(number, *pair) for pair in zip(operands, results, strict=True) if pair[0].size
             ]
         elif isinstance(plan, LibraryPlan):
+            if is_async := instruction.opcode.endswith("-start"):
+                done = next(each for each in computation if each.operands == (instruction.id,))
+                results, self._started[instruction.id] = self._buffers.slices[done.id], number
             op, arguments = instruction.op, (*operands, *results)
             inside = self._module.computations[op.body].parameters if isinstance(op, ops.Fusion) else None
             ids = [x.id for x in inside] if inside else list(instruction.operands)
             order = (*map(ids.index, plan.reads), *range(len(operands), len(arguments)))
             workspace = self._buffers.workspaces.get(instruction.id)
-            thunks = [LibraryThunk(number, plan.library, plan.config, arguments, order, workspace)]
+            thunks = [LibraryThunk(number, plan.library, plan.config, arguments, order, workspace, is_async)]
         else:
             target, options = self._context.target, self._context.options
             math = options.strict_math, options.enable_fast_min_max

@@ -29,6 +29,7 @@ _SHAPES = (Shape, TupleShape, AnyShape)
 TAGS: dict[type, str] = {
     executable.KernelThunk: "kernel",
     executable.LibraryThunk: "library",
+    executable.DoneThunk: "done",
     executable.CopyThunk: "copy",
     executable.WhileThunk: "while",
     executable.ConditionalThunk: "conditional",
