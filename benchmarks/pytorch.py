@@ -1,21 +1,36 @@
 """Training steps through `torch.compile`, with xlab and with Inductor, on one GPU. It needs `transformers`.
 
-    python -m benchmarks.pytorch [gpt2 llama resnet50] [--small]
+    python -m benchmarks.pytorch [gpt2 llama resnet50] [--small] [--workers 6] [--json FILE]
 
 A step is the forward pass under bf16 autocast, the backward pass, and PyTorch's fused AdamW, which is the
 same for both. Its time is the wall clock's over many steps, so it includes the host's work. Dropout is off,
-so that the first losses can be compared. `--small` has two layers, and shows only that everything runs.
+so that the first losses and gradients can be compared. `--small` has two layers, and shows only that
+everything runs.
+
+Each model and compiler has a process of its own. They compile side by side, and are timed one at a time.
 """
 
 import argparse
-import copy
+import json
+import math
 import statistics
+import sys
 import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
+from torch.profiler import ProfilerActivity, profile
 
+from benchmarks import rounds
 from xlab.api.torch_backend import backend
+
+WARM_UP_STEPS, TIMED_STEPS, REPEATS = 6, 10, 3
+#: What a process holds while it compiles.
+GIGABYTES = 8
 
 
 def language_model(model, batch):
@@ -49,59 +64,101 @@ def resnet50(small):
 MODELS = {each.__name__: each for each in (gpt2, llama, resnet50)}
 
 
-def measure(model, batch, compiler, steps=20):
-    """The first loss, the seconds that the first step took, and the milliseconds of a later one."""
-    torch.compiler.reset()
-    fast, optimizer = (
-        torch.compile(model, backend=compiler),
-        torch.optim.AdamW(model.parameters(), 1e-4, fused=True),
-    )
+class Training:
+    """Both compilers get the same weights and the same batch."""
 
-    def run(count):
-        start = time.perf_counter()
+    def __init__(self, name: str, compiler: str, small: bool) -> None:
+        torch.manual_seed(0)
+        with torch.device("cuda"):
+            self.model, self._batch = MODELS[name](small)
+        self._fast = torch.compile(self.model, backend=backend if compiler == "xlab" else compiler)
+        self._optimizer = torch.optim.AdamW(self.model.parameters(), 1e-4, fused=True)
+
+    def gradients(self) -> torch.Tensor:
+        """Gives the loss."""
+        self.model.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = self._fast(**self._batch).loss
+        loss.backward()
+        return loss.detach()
+
+    def step_ms(self, count: int) -> float:
+        started = time.perf_counter()
         for _ in range(count):
-            with torch.autocast("cuda", torch.bfloat16):
-                loss = fast(**batch).loss
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        return loss.item(), time.perf_counter() - start
+            self.gradients()
+            self._optimizer.step()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - started) / count * 1e3
 
-    loss, first = run(1)
-    run(5)
-    return loss, first, run(steps)[1] / steps * 1e3
+    def kernel_us(self) -> dict[str, float]:
+        """The time of one step's kernels by name, as CUPTI reports it."""
+        with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+            self.step_ms(1)
+        times: dict[str, float] = Counter()  # type: ignore[assignment]
+        for each in profiler.events():
+            if each.device_type.name == "CUDA" and not each.is_user_annotation:
+                times[each.name] += each.device_time
+        return times
 
 
-def main():
+def measure(name: str, compiler: str, small: bool, take_turn: Callable[[], None]) -> dict[str, Any]:
+    training, started = Training(name, compiler, small), time.perf_counter()
+    result: dict[str, Any] = {"loss": training.gradients().item()}
+    result["first_step_s"] = time.perf_counter() - started
+    result["gradient_norm"] = torch.nn.utils.get_total_norm(
+        [x.grad for x in training.model.parameters()]
+    ).item()
+    training.model.zero_grad()
+    torch.cuda.empty_cache()
+    take_turn()
+    training.step_ms(WARM_UP_STEPS)
+    return result | {
+        "step_ms": statistics.median(training.step_ms(TIMED_STEPS) for _ in range(REPEATS)),
+        "kernel_us": training.kernel_us(),
+        "card": torch.cuda.get_device_name(),
+        "torch": str(torch.__version__),
+    }
+
+
+def agree(ours: rounds.Result, theirs: rounds.Result) -> bool:
+    tolerances = {"loss": 0.01, "gradient_norm": 0.05}
+    return all(math.isclose(ours[key], theirs[key], rel_tol=each) for key, each in tolerances.items())
+
+
+def describe(result: rounds.Result) -> str:
+    return result.get("failure") or (
+        "{step_ms:6.2f} ms a step, {kernels_ms:6.2f} in kernels, {first_step_s:5.1f} s the first; "
+        "loss {loss:.4f}, gradient's norm {gradient_norm:.4f}; {card}, torch {torch}"
+    ).format(**result, kernels_ms=sum(result["kernel_us"].values()) / 1e3)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--small", action="store_true")
-    parser.add_argument(
-        "--only-xlab", action="store_true", help="leave out Inductor, which is slow to compile"
-    )
-    arguments = parser.parse_args()
-    compilers = {"xlab": backend} | ({} if arguments.only_xlab else {"Inductor": "inductor"})
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    speedups = []
-    for name in arguments.models:
-        with torch.device("cuda"):
-            model, batch = MODELS[name](arguments.small)
-        times = []
-        for label, compiler in compilers.items():
-            loss, first, step_ms = measure(copy.deepcopy(model), batch, compiler)
-            print(
-                f"{name:9} {label:9} {step_ms:8.2f} ms a step, {first:6.1f} s the first, loss {loss:.4f}",
-                flush=True,
-            )
-            times.append(step_ms)
-        speedups.append(times[-1] / times[0])
-    if not arguments.only_xlab:
-        each = ", ".join(f"{x:.2f}" for x in speedups)
-        print(
-            f"Inductor's time over xlab's: {each}; geometric mean {statistics.geometric_mean(speedups):.2f}"
-        )
+    parser.add_argument("--workers", type=int, default=6, help="how many processes compile at once")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds for each process to compile")
+    parser.add_argument("--json", type=Path, help="write the results here, with each kernel's time")
+    options = parser.parse_args()
+    jobs = [
+        rounds.Job(name, is_peer, 0, GIGABYTES, options.timeout, is_training=True)
+        for name in options.models
+        for is_peer in (False, True)
+    ]
+    results: dict[str, dict[str, rounds.Result]] = {name: {} for name in options.models}
+    for job, result in rounds.run(jobs, options.workers, options.small, False):
+        results[job.name][side := "Inductor" if job.is_peer else "xlab"] = result
+        print(f"{job.name:9} {side:9} {describe(result)}", flush=True)
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=1))
+    pairs = [(each["xlab"], each["Inductor"]) for each in results.values()]
+    if any("failure" in ours | theirs or not agree(ours, theirs) for ours, theirs in pairs):
+        sys.exit("A model failed, or the compilers disagree on its loss or its gradient.")
+    speeds = [theirs["step_ms"] / ours["step_ms"] for ours, theirs in pairs]
+    listed = ", ".join(f"{name} {speed:.2f}" for name, speed in zip(results, speeds, strict=True))
+    print(f"xlab's speed over Inductor's: {listed}; geometric mean {statistics.geometric_mean(speeds):.2f}")
 
 
 if __name__ == "__main__":

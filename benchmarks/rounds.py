@@ -25,7 +25,10 @@ _OUT_OF_MEMORY = re.compile(r"out.?of.?memory|RESOURCE_EXHAUSTED|ALLOC_FAILED", 
 
 @dataclass(frozen=True)
 class Job:
-    """A program through PyTorch if `is_peer`, or else through xlab and XLA. A low `rank` starts early."""
+    """A program through PyTorch if `is_peer`, or else through xlab and XLA. A low `rank` starts early.
+
+    One that `is_training` is a model of `benchmarks.pytorch`, and its peer is Inductor.
+    """
 
     name: str
     is_peer: bool
@@ -33,6 +36,7 @@ class Job:
     gigabytes: float
     timeout_s: float
     may_retry: bool = True
+    is_training: bool = False
 
 
 class Worker:

@@ -20,7 +20,10 @@ def serve(parent: Connection) -> None:
             has_turn = parent.recv()
 
     try:
-        measure = _peers(job.name) if job.is_peer else _xlab_and_xla(job.name, small, per_kernel)
+        if job.is_training:
+            measure = _training(job.name, "inductor" if job.is_peer else "xlab", small)
+        else:
+            measure = _peers(job.name) if job.is_peer else _xlab_and_xla(job.name, small, per_kernel)
         parent.recv()
         result = measure(take_turn)
     except Exception as error:
@@ -34,6 +37,12 @@ def _peers(name: str) -> Callable[..., dict[str, Any]]:
     from benchmarks.peers import measure
 
     return partial(measure, name)
+
+
+def _training(name: str, compiler: str, small: bool) -> Callable[..., dict[str, Any]]:
+    from benchmarks.pytorch import measure
+
+    return partial(measure, name, compiler, small)
 
 
 def _xlab_and_xla(name: str, small: bool, per_kernel: bool) -> Callable[..., dict[str, Any]]:

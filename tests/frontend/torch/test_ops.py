@@ -43,6 +43,7 @@ def tensors():
         "experts": normal(3, 8, 8).bfloat16(),
         "ends": torch.tensor([3, 3, 8], dtype=torch.int32),
         "none": torch.zeros(0, 4),
+        "last": normal(2, 4, 7, 6).contiguous(memory_format=torch.channels_last),
     }
 
 
@@ -171,6 +172,16 @@ FAMILIES = {
         F.adaptive_avg_pool1d(cube, 3); gradient(lambda x: F.adaptive_avg_pool2d(x, (3, 2)), image)
         gradient(lambda x: F.adaptive_avg_pool3d(x, (7, 2, 2)), volume)
         gradient(lambda x: F.adaptive_max_pool2d(x, (1, 2)), image)
+    """,
+    "memory formats": """
+        gradient(lambda x, w: F.conv2d(x, w, None, 2, 1, 1, 2).relu(), last, w)
+        gradient(lambda x, w: F.conv_transpose2d(x, w[:4], v, 2, 1, (1, 0), 2), image, w.mT.contiguous().mT)
+        gradient(lambda x, v: F.batch_norm(x, None, None, v, v, True), last, v); last + image; image * last
+        gradient(lambda x: F.max_pool2d(x, (3, 2), 2, 1), last); gradient(lambda x: F.avg_pool2d(x, 3), last)
+        last.sum(2); last.max(0); last.argmax(3); last.cumsum(1); last.flip(1, 3); last * x[:2, :, None, None]
+        torch.cat([last.sin(), image[:, 1:]], 1); F.pad(last, (1, 0, 0, 2))
+        cube.permute(1, 2, 0) + x[..., None]
+        gradient(lambda x: x[:, 1:, -6::2, 3], last); gradient(lambda x: x[1:1].sum() + x[-1], last)
     """,
     "attention": """
         gradient(lambda q, k: attend(q, k, k.cos(), is_causal=True), image, image[:, :, :5])

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -17,6 +18,7 @@ transformers = pytest.importorskip("transformers")
 nn, F = torch.nn, torch.nn.functional
 
 from tests.frontend.torch.models import MODELS, Block  # noqa: E402
+from xlab.frontend.torch.partitioning import compile_graph  # noqa: E402
 from xlab.runtime.tensors import from_host  # noqa: E402
 
 ON_GPU = [
@@ -50,9 +52,11 @@ def interpreted(module):
 
 
 def interpreting_backend(graph, examples):
-    from xlab.frontend.torch.partitioning import compile_graph
-
     return compile_graph(graph, examples, interpreted)
+
+
+def keeping(modules):
+    return partial(compile_graph, compiler=lambda module: modules.append(module) or interpreted(module))
 
 
 def made(name, device):
@@ -201,6 +205,16 @@ def test_the_back_end_repeats_dropout_under_a_checkpoint():
     assert 0 < y.count_nonzero() < 64
 
 
+def test_the_back_end_keeps_channels_last_and_no_indices():
+    layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(3, 2), nn.Conv2d(4, 4, 2)
+    model, modules = nn.Sequential(*layers).to(memory_format=torch.channels_last), []
+    x = torch.randn(2, 3, 11, 11).to(memory_format=torch.channels_last)
+    step(torch.compile(model, backend=keeping(modules)), x)
+    assert not [each for module in modules for each in module.entry if each.opcode == "transpose"]
+    assert "s64" not in {str(each.array.element_type) for each in modules[1].entry.parameters}
+    assert model[1].num_batches_tracked == 1
+
+
 def test_autocast_and_export():
     model, x = Block(), torch.randn(2, 9, 32)
     with torch.autocast("cpu"):
@@ -250,12 +264,7 @@ def test_both_passes_know_their_lines_and_modules():
     model, x = Block(), torch.randn(2, 9, 32)
     modules = [xlab.trace(lambda x: step(model, x), x)]
 
-    def keeping(graph, examples):
-        from xlab.frontend.torch.partitioning import compile_graph
-
-        return compile_graph(graph, examples, lambda module: modules.append(module) or interpreted(module))
-
-    step(torch.compile(model, backend=keeping), x)
+    step(torch.compile(model, backend=keeping(modules)), x)
     for way in (modules[:1], modules[1:]):
         products = [
             places(module)[each.id] for module in way for each in module.entry if each.opcode == "dot"

@@ -23,6 +23,8 @@ from xlab.frontend.torch.settings import portable_ops
 from xlab.frontend.torch.tracing import trace_function
 from xlab.hlo.module import Module
 
+aten = torch.ops.aten
+
 #: Makes a module into a function of the arguments that it was traced on.
 Compiler = Callable[[Module], Callable[..., Any]]
 
@@ -38,19 +40,34 @@ def compile_graph(graph: GraphModule, examples: Sequence[Any], compiler: Compile
     backend = aot_autograd(
         fw_compiler=partial(_specializing, compiler, "forward", FORWARD),
         bw_compiler=partial(_specializing, compiler, "backward", BACKWARD),
-        decompositions=get_decompositions([getattr(torch.ops.aten, name) for name in _RECOMPUTABLE]),
-        partition_fn=min_cut_rematerialization_partition,
+        decompositions=get_decompositions([getattr(aten, name) for name in _RECOMPUTABLE]),
+        partition_fn=_cut,
+        keep_inference_input_mutations=True,
     )
     # A view that was kept for the backward pass would be a copy, since every result has its own memory.
     with portable_ops(), config.patch(recompute_views=True, graphsafe_rng_functionalization=False):
         return backend(graph, examples)
 
 
+def _cut(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
+    """Max pooling's gradient never reads its indices here, so it gets a stand-in that need not be kept."""
+    for op in (aten.max_pool2d_with_indices_backward, aten.max_pool3d_with_indices_backward):
+        for node in joint.graph.find_nodes(op="call_function", target=op.default):
+            with joint.graph.inserting_before(node):
+                stand_in = joint.graph.call_function(
+                    aten._to_copy.default, node.args[:1], {"dtype": torch.int64}
+                )
+            stand_in.meta = node.meta | {"val": node.args[-1].meta["val"]}
+            node.update_arg(len(node.args) - 1, stand_in)
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+
+
 def _specializing(compiler: Compiler, name: str, phase: str, whole: GraphModule, _: Any) -> Any:
     graph, finish = _without_aliases(whole)
     examples = [node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder")]
     symbolic = [n for n, x in enumerate(examples) if not torch.is_tensor(x) or x._has_symbolic_sizes_strides]
-    computes = bool(graph.graph.output_node().all_input_nodes)
+    stores = graph.graph.find_nodes(op="call_function", target=aten.copy_.default)
+    computes = bool(stores or graph.graph.output_node().all_input_nodes)
     compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def run(arguments: list[Any]) -> Any:

@@ -20,6 +20,7 @@ from xlab.frontend.torch.assembly import assemble
 from xlab.frontend.torch.calling import Store, TorchCall, order_or_none
 from xlab.frontend.torch.graphs import run_exported
 from xlab.frontend.torch.inputs import Input
+from xlab.frontend.torch.memory_formats import in_memory_order
 from xlab.frontend.torch.optimizers import TensorFactors
 from xlab.frontend.torch.places import Places
 from xlab.frontend.torch.recorder import Recorder, is_fake
@@ -124,7 +125,8 @@ class _Trace:
         orders = [memory_order(each) for each in results]
         root = pack([recorder.read(x).transpose(order) for x, order in zip(results, orders, strict=True)])
         quoted = self.places.quoting()
-        sources = {value: quoted(source) for value, source in recorder.sources.items()}
+        root, sources = in_memory_order(root, recorder.sources)
+        sources = {value: quoted(source) for value, source in sources.items()}
         sources |= {each.parameter: Metadata(each.name, TORCH_TENSOR) for each in inputs.all}
         module = assemble(Function(self.places.name, [each.parameter for each in inputs.all], root), sources)
         numbers = {id(each): number for number, each in reversed(list(enumerate(results)))}

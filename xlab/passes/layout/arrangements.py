@@ -88,6 +88,28 @@ def reordered(
     return ConvolutionAxes(x[0], x[1], x[2:], w[0], w[1], w[2:], y[0], y[1], y[2:])
 
 
+def in_order(op: ops.Op, order: Axes) -> ops.Op:
+    """The same op, for arrays whose axes are in this order."""
+
+    def each_of(items: tuple) -> tuple:
+        return tuple(items[axis] for axis in order)
+
+    match op:
+        case ops.Convolution():
+            return replace(op, axes=reordered(op.axes, result=order))
+        case ops.Pad():
+            return ops.Pad(each_of(op.low), each_of(op.high), each_of(op.interior))
+        case ops.Slice():
+            return ops.Slice(each_of(op.starts), each_of(op.limits), each_of(op.strides))
+        case ops.Concatenate():
+            return ops.Concatenate(order.index(op.dimension))
+        case ops.Reverse() | ops.Reduce():
+            return replace(op, dimensions=tuple(sorted(map(order.index, op.dimensions))))
+        case ops.ReduceWindow() | ops.SelectAndScatter():
+            return replace(op, window=each_of(op.window))
+    return op
+
+
 def inverse(order: Sequence[int]) -> Axes:
     return tuple(map(order.index, range(len(order))))
 

@@ -20,7 +20,7 @@ XLA's counterpart is the propagation of constraints in LayoutAssignment.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import networkx as nx
 
@@ -36,9 +36,9 @@ from xlab.hlo.values import Existing, Value
 from xlab.passes.context import Context
 from xlab.passes.layout.arrangements import (
     convolutions,
+    in_order,
     inverse,
     must_stay_whole,
-    reordered,
     source_of,
     transposed,
 )
@@ -98,28 +98,6 @@ def _followers(member: Existing) -> list[Existing]:
     return [] if isinstance(member.op, ops.Convolution) else [each for each in member.operands if each.rank]
 
 
-def _in_order(op: ops.Op, order: Axes) -> ops.Op:
-    """A member's op, for arrays whose axes are in this order."""
-
-    def each_of(items: tuple) -> tuple:
-        return tuple(items[axis] for axis in order)
-
-    match op:
-        case ops.Convolution():
-            return replace(op, axes=reordered(op.axes, result=order))
-        case ops.Pad():
-            return ops.Pad(each_of(op.low), each_of(op.high), each_of(op.interior))
-        case ops.Slice():
-            return ops.Slice(each_of(op.starts), each_of(op.limits), each_of(op.strides))
-        case ops.Concatenate():
-            return ops.Concatenate(order.index(op.dimension))
-        case ops.Reverse() | ops.Reduce():
-            return replace(op, dimensions=tuple(sorted(map(order.index, op.dimensions))))
-        case ops.ReduceWindow():
-            return replace(op, window=each_of(op.window))
-    return op
-
-
 def _can_follow(user: Existing, order: Axes) -> bool:
     """Whether this is a reduction that gives the same result, as cheaply, from an operand in this order.
 
@@ -170,7 +148,7 @@ class _Chain:
                 total_us += kernel_us(Value(each.op, *each.operands), target)
         for member, readers in self.readers.items():
             if isinstance(member.op, ops.Convolution):
-                total_us += kernel_us(Value(_in_order(member.op, order), *member.operands), target)
+                total_us += kernel_us(Value(in_order(member.op, order), *member.operands), target)
             stays = tuple(range(self.rank))
             wanted = {
                 each.op.dimensions if isinstance(each.op, ops.Transpose) else stays
@@ -192,7 +170,7 @@ class _Chain:
         for each in self.members:
             operands = [twins[x] if x in _followers(each) else x.instruction for x in each.operands]
             twin = editor.copy(each.instruction, operands, editor.home(each.instruction))
-            twins[each] = editor.update(twin, op=_in_order(each.op, order), shape=each.transpose(order).shape)
+            twins[each] = editor.update(twin, op=in_order(each.op, order), shape=each.transpose(order).shape)
         for each, readers in self.readers.items():
             back = ops.Transpose(inverse(order))
             editor.update(
@@ -202,7 +180,7 @@ class _Chain:
                 if _can_follow(reader, order):
                     editor.rewrite(
                         reader.instruction,
-                        _in_order(reader.op, order),
+                        in_order(reader.op, order),
                         [twins[each], reader.operands[1].instruction],
                     )
                 elif isinstance(reader.op, ops.Transpose):

@@ -36,6 +36,22 @@ def _pad(call: Call, x: Value, amounts: Sequence[int], value: Operand) -> Value:
     return Value(op, x, cast(value, x.type))
 
 
+def _slice_gradient(call: Call, grad: Value, _: Any, dim: int, start: int, end: int, step: int) -> Value:
+    if not grad.array.elements:
+        return _filled(call, 0)
+    axis = dim % grad.rank
+    taken = range(call.sizes[axis])[start:end:step]
+    amounts = (taken[0], call.sizes[axis] - 1 - taken[-1], step - 1)
+    op = ops.Pad(*(tuple(amount * (each == axis) for each in range(grad.rank)) for amount in amounts))
+    return Value(op, grad, cast(0, grad.type))
+
+
+def _select_gradient(call: Call, grad: Value, sizes: Sequence[int], dim: int, index: int) -> Value:
+    axis = dim % len(sizes)
+    start, thin = index % sizes[axis], reshape(grad, (*sizes[:axis], 1, *sizes[axis + 1 :]))
+    return _slice_gradient(call, thin, sizes, axis, start, start + 1, 1)
+
+
 def _flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
     return Value(ops.Reverse(tuple(axes_of(x, dims))), x) if dims and x.rank else x
 
@@ -85,6 +101,8 @@ LOWERINGS: dict[str, Lowering] = {
     "iota": lambda call, length, start, step, **_: _range(call, start, step),
     "new_full": _from_argument(2),
     "repeat": _repeat,
+    "select_backward": _select_gradient,
+    "slice_backward": _slice_gradient,
     "tril": _triangle("LE"),
     "triu": _triangle("GE"),
 }

@@ -45,14 +45,18 @@ def _positions(count: int, x: Value) -> Value:
 
 def _max_pool(count: int, call: Call, x: Value, *settings: Sizes) -> list[Value]:
     window = _window(count, x.sizes, call.sizes, *settings[:4])
-    _, chosen = best_with_position(ops.ReduceWindow(window, ""), "maximum", x, _positions(count, x))
-    return [slide(x, "maximum", window), chosen]
+    return [slide(x, "maximum", window), _chosen(count, x, window)]
 
 
-def _max_pool_gradient(count: int, call: Call, grad: Value, x: Value, *settings: Sizes | Value) -> Value:
-    window = _window(count, x.sizes, grad.sizes, *settings[:4])  # type: ignore[arg-type]
+def _chosen(count: int, x: Value, window: ops.Window) -> Value:
+    return best_with_position(ops.ReduceWindow(window, ""), "maximum", x, _positions(count, x))[1]
+
+
+def _max_pool_gradient(count: int, call: Call, grad: Value, x: Value, *settings: Sizes) -> Value:
+    """It finds the maxima again, which costs less than keeping their 64-bit positions."""
+    window = _window(count, x.sizes, grad.sizes, *settings[:4])
     if any(each.window_dilation > 1 for each in window):
-        return _to_positions(count, call, grad, x, settings[-1])  # type: ignore[arg-type]
+        return _to_positions(count, call, grad, x, _chosen(count, x, window))
     pair = [Shape(x.type)] * 2
     keeps = Function.of("keeps", pair, lambda best, next: best.compare("GE", next) | best.compare("NE", best))
     calls = [keeps, Function.of("add", pair, lambda a, b: a + b)]
