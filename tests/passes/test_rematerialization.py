@@ -68,3 +68,43 @@ def test_a_scatter_of_floats_is_not_repeated_since_its_sum_may_vary(type, launch
     arrays = np.zeros(8, "int32"), np.zeros(8, type)
     compiled = xlab.explore(function, *arrays, options=xlab.Options(memory_limit=1000))
     assert [each.emitter for each in compiled.kernels].count("scatter") == launches
+
+
+def test_a_kernel_is_repeated_once_for_all_its_idle_results():
+    text = """
+        both {
+            p = f32[1024] parameter(0)
+            s = f32[1024] sine(p)
+            c = f32[1024] cosine(p)
+            ROOT r = (f32[1024], f32[1024]) tuple(s, c)
+        }
+        ENTRY main {
+            x = f32[1024] parameter(0)
+            pair = (f32[1024], f32[1024]) fusion(x), kind=kLoop, calls=both
+            first = f32[1024] get-tuple-element(pair), index=0
+            second = f32[1024] get-tuple-element(pair), index=1
+            a = f32[1024] multiply(first, second)
+            wide = f32[4,1024] broadcast(a), dimensions={1}
+            b = f32[1,1] slice(wide), slice={[0:1], [0:1]}
+            c = f32[1] bitcast(b)
+            d = f32[1025] concatenate(first, c), dimensions={0}
+            ROOT y = f32[2049] concatenate(second, d), dimensions={0}
+        }"""
+    needed = run_passes(module_of(text), MEMORY)[-1].buffers.total_bytes
+    *_, step, last = run_passes(module_of(text), MEMORY, memory_limit=needed - 1.5 * SIZE)
+    assert last.buffers.total_bytes <= needed - 1.5 * SIZE
+    assert [each.opcode for each in step.after.entry].count("fusion") == 2
+    assert_same_results(step.before, step.after, exact=True)
+
+
+def test_under_a_limit_a_result_is_made_as_soon_as_that_frees_its_operand():
+    text = """
+        x = f32[1024] parameter(0)
+        a = f32[1024] negate(x)
+        b = f32[1024] tanh(a)
+        wide = f32[400,1024] broadcast(b), dimensions={1}
+        c = f32[400,1024] sine(wide)
+        early = f32[1024] cosine(a)
+        ROOT y = (f32[400,1024], f32[1024]) tuple(c, early)"""
+    names = [each.name for each in run_passes(module_of(text), MEMORY, memory_limit=10**9)[-1].after.entry]
+    assert names.index("early") < names.index("wide")

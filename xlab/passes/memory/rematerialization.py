@@ -10,9 +10,10 @@ again from smaller ones, or from ones that are kept anyway:
                                         d = divide(e.2, t)
 
 An array is *idle* between two of its uses. A *recipe* is the few kernels that would make it again at the end
-of that gap; their inputs must then stay alive that long, which is set against the saving. While the fullest
-point of the schedule is over the limit, the array idle there that saves the most bytes per microsecond of
-recomputation is dropped. Each round ends with a real buffer assignment, so that fragmentation counts.
+of that gap; their inputs must then stay alive that long, which is set against the saving. The kernel's other
+idle results are made again with it, for nothing. While the fullest point of the schedule is over the limit,
+the arrays idle there that save the most bytes per microsecond of recomputation are dropped. Each round ends
+with a real buffer assignment, so that fragmentation counts.
 
 XLA's counterpart is HloRematerialization.
 """
@@ -40,6 +41,8 @@ from xlab.record.wording import format_bytes
 MAX_RECIPE_KERNELS = 6
 #: The pass gives up after this many rounds in a row that did not lower the memory needed.
 _PATIENCE = 3
+#: A drop that touches another's arrays waits for the next round. So do those under this part of its merit.
+_NEARLY_AS_GOOD = 0.25
 
 
 def rematerialization(editor: Editor, context: Context) -> None:
@@ -65,15 +68,18 @@ def rematerialization(editor: Editor, context: Context) -> None:
 
 @dataclass(frozen=True)
 class _Drop:
-    """Forget `value` after position `start`, and run `recipe` just before position `end`."""
+    """Forget one kernel's `values`, each after its position, and run `recipe` just before position `end`."""
 
-    value: Value
-    start: int
+    values: Mapping[Value, int]
     end: int
     recipe: tuple[int, ...]
     inputs: tuple[Value, ...]
     saved_bytes: int
     added_us: float
+
+    @property
+    def start(self) -> int:
+        return max(self.values.values())
 
     @property
     def merit(self) -> float:
@@ -116,13 +122,18 @@ class _Round:
         is_open = np.ones(len(drops), bool)
         dropped: set[Value] = set()
         needed: set[Value] = set()
+        least_merit = 0.0
         while self.live[fullest := int(self.live.argmax())] > budget:
             (idle,) = np.nonzero(is_open & (starts < fullest) & (ends > fullest))
-            if not len(idle):
+            if not len(idle) or drops[idle[0]].merit < least_merit:
                 break
             drop, is_open[idle[0]] = drops[idle[0]], False
-            if drop.value not in needed and dropped.isdisjoint((drop.value, *drop.inputs)):
-                dropped.add(drop.value)
+            if not dropped.isdisjoint(drop.values):
+                continue
+            if not (needed.isdisjoint(drop.values) and dropped.isdisjoint(drop.inputs)):
+                least_merit = max(least_merit, _NEARLY_AS_GOOD * drop.merit)
+            else:
+                dropped.update(drop.values)
                 needed.update(drop.inputs)
                 self._account_for(drop)
                 self._carry_out(drop)
@@ -130,20 +141,29 @@ class _Round:
         return bool(dropped)
 
     def _possible_drops(self) -> Iterator[_Drop]:
-        for value, uses in self.uses.items():
-            is_alone = len(self.liveness.of[value].values) == 1 and value not in self.returned
-            if (
-                is_alone
-                and self._can_repeat(value)
-                and all(self._reads_plainly(at, value) for at in uses[1:])
-            ):
-                for start, end in pairwise(uses):
-                    if end - start > 1 and (options := list(self._recipes(value, start, end))):
-                        yield max(options, key=lambda each: each.merit)
+        droppable = dict.fromkeys(filter(self._can_drop, self.uses))
+        for value in droppable:
+            results = [each for each in self.aliasing.defines[value.instruction] if each in droppable]
+            for start, end in pairwise(self.uses[value]):
+                if end - start > 1:
+                    options = self._recipes(self._idle(results, start, end), end)
+                    if best := max(options, key=lambda each: each.merit, default=None):
+                        yield best
 
-    def _recipes(self, value: Value, start: int, end: int) -> Iterator[_Drop]:
+    def _can_drop(self, value: Value) -> bool:
+        is_alone = len(self.liveness.of[value].values) == 1 and value not in self.returned
+        are_plain = (self._reads_plainly(at, value) for at in self.uses[value][1:])
+        return is_alone and self._can_repeat(value) and all(are_plain)
+
+    def _idle(self, results: list[Value], start: int, end: int) -> dict[Value, int]:
+        """Those that are idle for at least the second half of a gap, each with its last use before that."""
+        needed_later = (each for each in results if self.uses[each][-1] >= end)
+        last = {each: max(at for at in self.uses[each] if at < end) for each in needed_later}
+        return {each: at for each, at in last.items() if 2 * at < start + end}
+
+    def _recipes(self, values: dict[Value, int], end: int) -> Iterator[_Drop]:
         """Ever longer recipes, each also making the largest input that the last would have kept alive."""
-        recipe = [value.instruction]
+        recipe = [next(iter(values)).instruction]
         while len(recipe) <= MAX_RECIPE_KERNELS:
             reads = dict.fromkeys(each for id in recipe for each in self.aliasing.reads[id])
             inputs = tuple(each for each in reads if each.instruction not in recipe)
@@ -152,9 +172,9 @@ class _Round:
             if not all(self._reads_plainly_from(id, recipe) for id in recipe):
                 return
             kept = [each for each in inputs if each in self.in_scratch and self.liveness.of[each].end < end]
-            if (saved := self._bytes(value) - sum(map(self._bytes, kept))) > 0:
+            if (saved := sum(map(self._bytes, values)) - sum(map(self._bytes, kept))) > 0:
                 added_us = sum(self.plans[id].predicted_us for id in recipe)
-                yield _Drop(value, start, end, tuple(recipe), inputs, saved, added_us)
+                yield _Drop(values, end, tuple(recipe), inputs, saved, added_us)
             if not (repeatable := [each for each in kept if self._can_repeat(each)]):
                 return
             recipe.append(max(repeatable, key=self._bytes).instruction)
@@ -196,7 +216,8 @@ class _Round:
         return self.aliasing.shapes[value].bytes
 
     def _account_for(self, drop: _Drop) -> None:
-        self.live[drop.start + 1 : drop.end] -= self._bytes(drop.value)
+        for value, start in drop.values.items():
+            self.live[start + 1 : drop.end] -= self._bytes(value)
         for value in drop.inputs:
             lifetime = self.liveness.of[value]
             if value in self.in_scratch and lifetime.end < drop.end:
@@ -210,19 +231,19 @@ class _Round:
             original = self.instructions[id]
             operands = [self._redirected(each, twins) for each in original.operands]
             twins[id] = clone_kernel(self.editor, original, operands, self.editor.home(original))
-        for position in self.uses[drop.value]:
+        for position in sorted({at for value in drop.values for at in self.uses[value]}):
             if position >= drop.end:
                 user = self.liveness.schedule[position]
                 operands = [
                     self._redirected(old, twins)
-                    if drop.value in self.aliasing.values[old]
+                    if not drop.values.keys().isdisjoint(self.aliasing.values[old])
                     else self.editor[now]
                     for old, now in zip(user.operands, self.editor[user.id].operands, strict=True)
                 ]
                 self.editor.rewrite(user, self.editor[user.id].op, operands)
         reason = Reason(
             "{name} is made again for {user} instead of kept, saving {saved} for a predicted {us:.1f} µs",
-            name=self.instructions[drop.value.instruction].name,
+            name=self.instructions[drop.recipe[0]].name,
             user=self.liveness.schedule[drop.end].name,
             saved=format_bytes(drop.saved_bytes),
             us=drop.added_us,

@@ -11,6 +11,9 @@ Finding the best order is NP-hard, so three cheap ones are tried and the lowest 
 program was written in, depth first from the result, and always taking the kernel that frees the most. In
 each, a kernel that overwrites an array waits for its other readers if it can, which spares a copy.
 
+Under a memory limit more than the peak matters, since whatever is kept too long may have to be computed
+again. So a kernel that adds nothing to what is alive, such as a weight's gradient, then runs at once.
+
 XLA's counterpart is HloMemoryScheduler.
 """
 
@@ -44,9 +47,10 @@ def scheduling(editor: Editor, context: Context) -> None:
     aliasing, plans = aliasing_and_plans(editor.module, context)
     for computation in aliasing.computations:
         problem = _Problem(aliasing, plans, computation)
+        following = _following if context.options.memory_limit is None else problem.eagerly_following
         orders = {
-            "source order": problem.schedule(_following(list(computation.instructions))),
-            "depth first": problem.schedule(_following(problem.depth_first())),
+            "source order": problem.schedule(following(list(computation.instructions))),
+            "depth first": problem.schedule(following(problem.depth_first())),
             "freeing the most first": problem.schedule(problem.growth),
         }
         peaks = {name: problem.peak(order) for name, order in orders.items()}
@@ -132,6 +136,10 @@ class _Problem:
         last = (each for each in self.reads[id] if len(unread[each]) == 1 and each not in self.returned)
         freed = sum(self.costs[each] for each in last)
         return sum(self.costs[each] for each in self.aliasing.defines[id]) - freed
+
+    def eagerly_following(self, order: list[int]) -> Priority:
+        position = _following(order)
+        return lambda id, unread: -1 if self.growth(id, unread) <= 0 else position(id, unread)
 
     def depth_first(self) -> list[int]:
         starts = (*(each.id for each in self.computation.parameters), self.computation.root_id, *self.needs)
