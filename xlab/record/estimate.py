@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from xlab.analysis.control_flow import launching_computations
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction, Module
+from xlab.hlo.sharding.asynchronous import is_start
 from xlab.record.plans import NO_KERNEL, Plan
+from xlab.record.streams import on_streams
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,17 +25,27 @@ class Estimate:
 
 
 def estimate(module: Module, plan_of: Callable[[Computation, Instruction], Plan | None]) -> Estimate:
-    """Loops count once for each trip where that is known, and a conditional as its slowest branch."""
+    """Loops count once for each trip where that is known, and a conditional as its slowest branch.
+
+    Of a collective, only the exposed part counts.
+    """
     totals: dict[str, Estimate] = {}
     for computation in launching_computations(module):
-        parts = [
-            _control_flow(each.op, totals)
+        parts = {
+            each.id: _control_flow(each.op, totals)
             if isinstance(each.op, ops.While | ops.Call | ops.Conditional)
             else _alone(plan_of(computation, each))
             for each in computation
-        ]
-        totals[computation.name] = _total(parts)
+        }
+        totals[computation.name] = _overlapped(computation, parts)
     return totals[module.entry_name]
+
+
+def _overlapped(computation: Computation, parts: dict[int, Estimate]) -> Estimate:
+    total = _total(list(parts.values()))
+    if not any(map(is_start, computation)):
+        return total
+    return replace(total, predicted_us=on_streams(computation, lambda each: parts[each.id].predicted_us).now)
 
 
 def _total(parts: list[Estimate]) -> Estimate:

@@ -24,6 +24,7 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Module
 from xlab.hlo.shapes import Shape
+from xlab.hlo.sharding.asynchronous import is_done
 from xlab.hlo.sizes import ceil_div, round_up
 from xlab.hlo.types import U8
 from xlab.passes.context import Context
@@ -38,8 +39,9 @@ def buffer_assignment(editor: Editor, context: Context) -> BufferAssignment:
 def assign_buffers(module: Module, context: Context) -> BufferAssignment:
     aliasing, plans = aliasing_and_plans(module, context)
     liveness = Liveness(aliasing)
+    dones = {x.operands[0]: position for position, x in enumerate(liveness.schedule) if is_done(x)}
     workspaces = {
-        each.id: Lifetime([], plans[each.id].scratch_bytes, position, position)
+        each.id: Lifetime([], plans[each.id].scratch_bytes, position, dones.get(each.id, position))
         for position, each in enumerate(liveness.schedule)
         if each.id in plans and plans[each.id].scratch_bytes
     }

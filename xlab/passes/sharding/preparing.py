@@ -15,6 +15,7 @@ from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.passes.call_graph import all_instructions
 from xlab.passes.context import Context
+from xlab.passes.prepare.asynchronous import join_halves
 from xlab.passes.prepare.call_inliner import inline_calls
 from xlab.passes.prepare.flatten_call_graph import flatten_call_graph
 from xlab.passes.simplify.dce import eliminate_dead_code
@@ -22,6 +23,7 @@ from xlab.passes.simplify.tuple_simplifier import simplify_tuples
 
 
 def prepare_for_partitioning(editor: Editor, context: Context) -> None:
+    join_halves(editor, of_all=True)
     for run in (inline_calls, eliminate_dead_code, flatten_call_graph, simplify_tuples):
         run(editor, context)
     for each in reversed(all_instructions(editor)):
