@@ -1,6 +1,6 @@
 """What a chain's kernel will do with each tile, as far as that is known before it runs.
 
-The model only samples a mask at the tiles' corners. This evaluates it at every element, as the kernel in
+The model only samples some of a mask's rows. This evaluates it at every element, as the kernel in
 `bounds.py` does, so it is exact and slow. Of a mask that reads data, it can tell only which tiles the
 conditions on indices rule out.
 """

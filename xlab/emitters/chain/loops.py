@@ -13,6 +13,9 @@ grows, the sum so far is *repaired* by exp(old top - new top). A constant may sc
 u must come from the maximum of y itself. Otherwise a large y that is masked, or has no weight, could be top,
 and every term that counts would underflow.
 
+A fold over just the places where y is its own maximum or minimum, as in an argmax, is of the same kind. It
+takes the extreme so far for the last one, and its repair is to start again whenever that moves.
+
 A term is rounded at another scale than the program's. That is no matter for a rounding to 16 bits on the way
 into a product. It is not done where the rounding is the point: a convert to 8 bits, one whose error the
 program measures, as in x - bf16(x), or one to f16 that could overflow at the new scale.
@@ -23,13 +26,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from xlab.analysis.reducers import identity
 from xlab.cost.accesses import Placed
 from xlab.cost.graph import Node
 from xlab.cost.support import MOVEMENT
+from xlab.emitters.chain.magnitudes import F16_MAX, magnitude, splat_of
 from xlab.emitters.chain.space import Hero, Space
 from xlab.hlo import ops
 from xlab.hlo.marks import ChainRule
-from xlab.hlo.types import F16, PRED
+from xlab.hlo.types import F16, F32
 
 #: Each rule in a line, in the order in which they are applied.
 EQUATIONS: dict[ChainRule, str] = {
@@ -37,7 +42,6 @@ EQUATIONS: dict[ChainRule, str] = {
     "running-maximum": "Σ f(x) · exp(y - u) = exp(top - u) · Σ f(x) · exp(y - top)",
     "skip-tiles": "Σ all tiles = Σ tiles that the mask leaves",
 }
-_F16_MAX = 65504
 
 
 #: The selects that a factor goes through, against a 0: each predicate, and the value that lets the factor by.
@@ -64,6 +68,15 @@ class Shift:
 
 
 @dataclass(frozen=True, slots=True)
+class Match:
+    """`predicate` says whether `value` equals the result of `extreme`, its own maximum or minimum."""
+
+    predicate: Placed
+    value: Placed
+    extreme: Hero
+
+
+@dataclass(frozen=True, slots=True)
 class Fold:
     """In its loop, `factors` are taken as 1, and the shift subtracts the running maximum.
 
@@ -73,9 +86,12 @@ class Fold:
     hero: Hero
     factors: tuple[Factor, ...] = ()
     shift: Shift | None = None
+    match: Match | None = None
 
     @property
     def replaced(self) -> set[int]:
+        if self.match:
+            return {self.match.extreme.id}
         subtracted = [self.shift.subtracted] if self.shift else []
         return {each.id for each in (*(x.value for x in self.factors), *subtracted)}
 
@@ -107,13 +123,6 @@ def find_loops(space: Space, rules: Collection[ChainRule]) -> tuple[Loop, ...]:
     return tuple(map(tuple, loops))
 
 
-def splat_of(space: Space, at: Placed) -> float | None:
-    node = space.graph[space.behind_moves(at).id]
-    if isinstance(node.op, ops.Constant) and node.elements == 1 and node.id in space.region.ids:
-        return float(node.op.value.item())
-    return None
-
-
 class _Separator:
     def __init__(self, space: Space, awaited: set[int], rules: Collection[ChainRule]) -> None:
         self.space, self.awaited, self.rules = space, awaited, rules
@@ -125,15 +134,43 @@ class _Separator:
     def fold(self, hero: Hero) -> Fold | None:
         if not self.waits(hero.term):
             return Fold(hero)
+        if "running-maximum" in self.rules and (match := self.match(hero)):
+            return Fold(hero, match=match)
         if hero.opcode != "add" or not self.separate(hero.term) or len(self.shifts) > 1:
             return None
         # Only an exponential that is at most 1 keeps a term in f16's range without its factor.
         types = (self.space.graph[x.id].leaves[0].element_type for x in self.space.cone(hero.term))
-        if self.largest > _F16_MAX or (not self.shifts and F16 in types):
+        if self.largest > F16_MAX or (not self.shifts and F16 in types):
             return None
         if self.factors and "factor-out" not in self.rules:
             return None
         return Fold(hero, tuple(self.factors), next(iter(self.shifts), None))
+
+    def match(self, hero: Hero) -> Match | None:
+        """If the term is select(y == extreme of y, f(x), the fold's identity). A NaN may count as equal."""
+        space = self.space
+        if not (chosen := self.operands_if("select", hero.term)) or hero.other or self.waits(chosen[1]):
+            return None
+        predicate = space.behind_moves(chosen[0])
+        equal, *is_nan = self.operands_if("or", predicate) or (predicate,)
+        compared = self.operands_if("compare", equal)
+        if not compared or space.graph[space.behind_moves(equal).id].op != ops.Compare("EQ"):
+            return None
+        value, result = map(space.behind_moves, compared)
+        extreme = space.heroes.get(result.id)
+        if not extreme or extreme.opcode == "add" or space.behind_moves(extreme.term) != value:
+            return None
+        for each in map(space.behind_moves, is_nan):
+            same = [*map(space.behind_moves, self.operands_if("compare", each))] == [value, value]
+            if not same or space.graph[each.id].op != ops.Compare("NE"):
+                return None
+        is_plain = splat_of(space, chosen[2]) == identity(hero.opcode, F32) and not self.waits(value)
+        return Match(predicate, value, extreme) if is_plain else None
+
+    def operands_if(self, opcode: str, at: Placed) -> tuple[Placed, ...]:
+        at = self.space.behind_moves(at)
+        is_one = at.id in self.space.region.ids and self.space.graph[at.id].instruction.opcode == opcode
+        return self.space.operands(at) if is_one else ()
 
     def waits(self, at: Placed) -> bool:
         return any(each.id in self.awaited for each in self.space.cone(at))
@@ -151,7 +188,7 @@ class _Separator:
     def separate(self, at: Placed, guard: Guard = (), in_f16: bool = False) -> bool:
         """Whether this is a product of factors of the known forms, which are then listed."""
         if not self.waits(at):
-            self.largest *= self.bound(at) if in_f16 else 1
+            self.largest *= magnitude(self.space, at) if in_f16 else 1
             return True
         if self.is_per_row(at):
             self.factors.append(Factor(at, False, guard))
@@ -211,23 +248,6 @@ class _Separator:
             return False
         source, result = (each.leaves[0].element_type for each in (node.graph[node.operands[0]], node))
         return source.is_float and result.is_float and result.bits >= 16
-
-    def bound(self, at: Placed) -> float:
-        """A number that the value's magnitude cannot pass, as far as its constants and types tell."""
-        space = self.space
-        if (constant := splat_of(space, at)) is not None:
-            return abs(constant)
-        node = space.graph[(at := space.behind_moves(at)).id]
-        type = node.leaves[0].element_type
-        limit = 1 if type is PRED else _F16_MAX if type is F16 else math.inf
-        opcode = node.instruction.opcode if node.id in space.region.ids else None
-        if opcode in ("convert", "multiply"):
-            return min(limit, math.prod(map(self.bound, space.operands(at))))
-        if opcode == "select":
-            return max(map(self.bound, space.operands(at)[1:]))
-        if opcode == "divide" and (divisor := splat_of(space, space.operands(at)[1])):
-            return min(limit, self.bound(space.operands(at)[0]) / abs(divisor))
-        return limit
 
     @cached_property
     def measured(self) -> set[int]:

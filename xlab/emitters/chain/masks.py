@@ -4,86 +4,104 @@ With the predicate set to off, each term is worked out as far as constants take 
 *residue*. If that still depends on a product, the tile is needed after all. Otherwise it is zero; or it has a
 value for each row, such as exp(fill - maximum), or for each place along n. Those are zero too, except in a
 row that is wholly masked. So the kernel looks at them as it runs, and goes back for the skipped tiles.
+
+An added fill such as -1e9 hides only products that are far smaller. A launch then reads their operands
+first, and no tile is skipped if one is too large.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from xlab.analysis.affine import Variable
 from xlab.cost.accesses import Placed
 from xlab.cost.support import MOVEMENT
-from xlab.emitters.chain.loops import Fold, Loop
+from xlab.emitters.chain.loops import Fold, Guard, Loop
+from xlab.emitters.chain.residues import Cap, Residue, WhereOff
 from xlab.emitters.chain.space import Space
 from xlab.hlo import ops
 from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import PRED
 
-#: Added to a number at least this negative, any product is taken to vanish.
-ABSORBING = -1e30
-#: The rows of tiles at which a mask of indices is sampled, to price it.
-_SAMPLED = 64
-
-Residue = Literal["none", "per row", "per column"]
+#: A mask of indices is priced from whole rows: at these places in a tile, and about so many elements in all.
+_SAMPLED_ROWS, _SAMPLED_ELEMENTS = (0, 0.3, 0.71, 1), 1 << 18
 
 
 @dataclass(frozen=True, slots=True)
 class Mask:
-    """`predicate` lets an element count where it is `on`. `residues` go by the folds' heroes."""
+    """`predicate` lets an element count where it is `on`."""
 
     predicate: Placed
     on: bool
-    residues: tuple[tuple[int, Residue], ...]
+    residues: tuple[Residue, ...]
+    caps: tuple[Cap, ...]
+    #: By a tile's rows and the most rows of tiles. Pricing asks again for every length of step.
+    samples: dict[tuple[int, int], np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
-    def folds_with(self, residue: Residue, loop: Loop) -> list[Fold]:
-        return [each for each in loop if (each.hero.id, residue) in self.residues]
+    def residues_per(self, per: str, loop: Loop) -> list[tuple[Fold, Placed]]:
+        return [(fold, x.value) for fold in loop for x in self.residues if (x.hero, x.per) == (fold.hero.id, per)]
 
+    def other_guards(self, loop: Loop) -> list[Guard]:
+        """Those that may let a term by in a skipped tile, as dropout's does."""
+        guards = dict.fromkeys(guard for fold in loop for guard in fold.guards)
+        return [each for each in guards if (self.predicate, self.on) not in each]
 
-class _Known(NamedTuple):
-    """A constant's `value`; or else the variables that it depends on, and whether on a fold's result."""
-
-    value: np.ndarray | None
-    variables: frozenset[Variable] = frozenset()
-    waits: bool = False
+    def may_go_back(self, loop: Loop) -> bool:
+        return bool(self.residues_per("row", loop) or self.other_guards(loop))
 
 
 def find_mask(space: Space, loops: Sequence[Loop]) -> Mask | None:
     """Of the predicates that would serve, the one that is known to skip the most."""
-    folds = [fold for loop in loops for fold in loop]
-    found = []
-    for predicate in dict.fromkeys(_predicates(space, folds)):
-        for on in (True, False):
-            residues = [_residue(space, fold, predicate, on) for fold in folds]
-            if all(residues) and not (space.outer and "per row" in residues):
-                by_hero = tuple((x.hero.id, kind) for x, kind in zip(folds, residues, strict=True) if kind)
-                found.append(Mask(predicate, on, by_hero))
-    return min(found, key=lambda mask: tile_shares(space, mask, 128, 128)[0], default=None)
+    folds = tuple(fold for loop in loops for fold in loop)
+    masks = (_mask(space, folds, x, on) for x in dict.fromkeys(_predicates(space, folds)) for on in (True, False))
+    found = [each for each in masks if each and not (space.outer and each.may_go_back(folds))]
+    return min(found, key=lambda x: (tile_shares(space, x, 128, 128)[0], len(x.caps)), default=None)
+
+
+def _mask(space: Space, folds: Loop, predicate: Placed, on: bool) -> Mask | None:
+    off, residues = WhereOff(space, predicate, on), list[Residue]()
+    for fold in folds:
+        if (found := off.residues(fold.hero)) is None:
+            return None
+        residues += found
+    read = {at for each in residues for at in space.cone(each.value)}
+    return Mask(predicate, on, tuple(residues), tuple(each for each in off.caps if each.value in read))
+
+
+def limited_operands(space: Space, mask: Mask) -> list[Placed]:
+    """What must be within a limit for the mask's caps to hold."""
+    products = (hero for cap in mask.caps for hero in space.heroes_behind(cap.value) if hero.other)
+    return list(dict.fromkeys(x for each in products for x in (each.term, each.other) if x and space.is_input(x)))
 
 
 def tile_shares(space: Space, mask: Mask, m: int, n: int) -> tuple[float, float]:
     """The parts of all tiles that a kernel visits, and that it must mask. Data is taken to mask nothing."""
-    classes = tile_classes(space, mask, m, n, _SAMPLED)
+    rows = max(_SAMPLED_ELEMENTS // (len(_SAMPLED_ROWS) * space.sizes["n"]), 3)
+    classes = tile_classes(space, mask, m, n, rows)
     needed = classes > 0
     visited = np.maximum.accumulate(needed, 1) & np.maximum.accumulate(needed[:, ::-1], 1)[:, ::-1]
     return float(visited.mean()), float((visited & (classes < 2)).mean())
 
 
 def tile_classes(space: Space, mask: Mask, m: int, n: int, most_rows: int) -> np.ndarray:
-    """By row and column of tiles: 0 if the mask is off at all their corners, 2 if it is on, and else 1."""
-    point: dict[Variable, Any] = {}
-    for axis, size, shape in (("m", m, (-1, 2, 1, 1)), ("n", n, (1, 1, -1, 2))):
-        count = ceil_div(space.sizes[axis], size)
-        sampled = min(count, most_rows) if axis == "m" else count
-        tiles = np.unique(np.linspace(0, count - 1, sampled).astype(int))
-        corners = np.minimum(tiles[:, None] * size + [0, size - 1], space.sizes[axis] - 1)
-        point[space.variable(axis)] = corners.reshape(shape)
+    """For some rows of tiles: 0 if the mask is off in all that is sampled of a tile, 2 if it is on, else 1."""
+    if (m, most_rows) not in mask.samples:
+        mask.samples[m, most_rows] = _some_and_every(space, mask, m, most_rows)
+    (some, every), starts = mask.samples[m, most_rows], np.arange(0, space.sizes["n"], n)
+    return np.logical_or.reduceat(some, starts, 1).astype(int) + np.logical_and.reduceat(every, starts, 1)
+
+
+def _some_and_every(space: Space, mask: Mask, m: int, most_rows: int) -> np.ndarray:
+    """By row of tiles and by column: whether the mask is on in any of the sampled rows, and in all."""
+    count, columns = ceil_div(space.sizes["m"], m), np.arange(space.sizes["n"])
+    tiles = np.linspace(0, count - 1, min(count, most_rows)).round()
+    rows = np.minimum(tiles[:, None] * m + np.multiply(_SAMPLED_ROWS, m - 1), space.sizes["m"] - 1)
+    point = {space.variable("m"): rows.astype(int)[..., None], space.variable("n"): columns}
     values = sample(space, mask.predicate, point)
-    grid = np.broadcast_shapes(*(each.shape for each in point.values()))
-    is_on = np.broadcast_to(True if values is None else values == mask.on, grid)
-    return is_on.any((1, 3)).astype(int) + is_on.all((1, 3))
+    is_on = np.broadcast_to(True if values is None else values == mask.on, (*rows.shape, len(columns)))
+    return np.stack([is_on.any(1), is_on.all(1)])
 
 
 def reads_data(space: Space, mask: Mask) -> bool:
@@ -119,43 +137,3 @@ def _predicates(space: Space, folds: Sequence[Fold]) -> Iterator[Placed]:
             predicate = space.behind_moves(first)
             if space.is_input(predicate) and "n" in space.axes_of(predicate.index):
                 yield predicate
-
-
-def _residue(space: Space, fold: Fold, predicate: Placed, on: bool) -> Residue | None:
-    if any(each.id == predicate.id and each != predicate for each in space.cone(fold.hero.term)):
-        return None
-
-    @cache
-    def known(at: Placed) -> _Known:
-        node = space.graph[at.id]
-        if at == predicate:
-            return _Known(np.array(not on))
-        if at.id in space.heroes or at.id not in space.region.ids:
-            return _Known(None, at.index.variables, at.id in space.heroes)
-        if isinstance(node.op, ops.Constant):
-            return _Known(node.op.value.reshape(()))
-        if isinstance(node.op, ops.Iota):
-            return _Known(None, at.index.results[node.op.dimension].variables)
-        opcode, operands = node.instruction.opcode, [known(each) for each in space.operands(at)]
-        values = [each.value for each in operands if each.value is not None]
-        if len(values) == len(operands) and node.op.is_elementwise:
-            with np.errstate(all="ignore"):
-                return _Known(np.asarray(node.op.evaluate(*values)))
-        if len(values) == len(operands) and isinstance(node.op, MOVEMENT):
-            return operands[0]
-        if opcode == "select" and operands[0].value is not None:
-            return operands[1 if operands[0].value else 2]
-        if values and node.leaves[0].element_type.is_float:
-            if (opcode == "multiply" and values[0] == 0) or (opcode == "add" and values[0] <= ABSORBING):
-                return _Known(values[0])
-            if opcode == "divide" and operands[0].value == 0:
-                return operands[0]
-        own = frozenset() if node.op.is_elementwise or isinstance(node.op, MOVEMENT) else at.index.variables
-        return _Known(None, own.union(*(each.variables for each in operands)), any(x.waits for x in operands))
-
-    found, is_sum = known(fold.hero.term), fold.hero.opcode == "add"
-    if found.value is not None and is_sum:
-        return "none" if found.value == 0 else None
-    if found.variables.isdisjoint([space.variable("n"), *space.outer]):
-        return "per row"
-    return "per column" if is_sum and not found.waits and space.variable("m") not in found.variables else None

@@ -12,7 +12,7 @@ from functools import cache
 from xlab.cost.accesses import Placed
 from xlab.cost.hardware import WARP_GROUP
 from xlab.cost.model import BUS_SHARE, soft_maximum
-from xlab.emitters.chain.masks import tile_shares
+from xlab.emitters.chain.masks import limited_operands, tile_shares
 from xlab.emitters.chain.plan import Chain
 from xlab.emitters.chain.schedule import ChainSchedule
 from xlab.emitters.chain.scratch import class_rows, class_variables, scratch_arrays
@@ -97,7 +97,7 @@ class ChainModel:
         scratch = scratch_arrays(self.chain, schedule) if schedule.parts > 1 else {}
         partials = sum(each.bytes for each in scratch.values())
         return Work(
-            bytes_read=self.bytes_read + partials,
+            bytes_read=self.bytes_read + partials + self._measured_bytes(schedule),
             bytes_written=written + partials,
             cached_bytes=max(int(fetched * tiles) - self.bytes_read, 0),
             operations=slots * tiles,
@@ -106,15 +106,21 @@ class ChainModel:
         )
 
     def _classifying_us(self, schedule: ChainSchedule) -> float:
-        """The two kernels that read the mask ahead of the chain."""
+        """The kernels that read the mask ahead of the chain."""
         chain, target = self.chain, self.target
         if not (mask := chain.mask_under(schedule)):
             return 0
         tile_rows = schedule.m if "m" in self.space.axes_of(mask.predicate.index) else 1
         rows = class_rows(chain, mask, schedule) * tile_rows
         elements = math.prod(x.extent for x in class_variables(chain, mask)) * rows * self.space.sizes["n"]
-        launches_us = 2 * (target.launch_us + 3 * target.load_latency_us)
-        return launches_us + elements * (_CLASSIFY_SLOTS + self.mask_slots) / target.operations_per_us
+        measured = self._measured_bytes(schedule)
+        launches_us = (3 if measured else 2) * (target.launch_us + 3 * target.load_latency_us)
+        return launches_us + measured / target.bytes_per_us + elements * (_CLASSIFY_SLOTS + self.mask_slots) / target.operations_per_us
+
+    def _measured_bytes(self, schedule: ChainSchedule) -> int:
+        mask = self.chain.mask_under(schedule)
+        arrays = {self.chain.inputs[each].at.id for each in limited_operands(self.space, mask)} if mask else ()
+        return sum(self.space.graph[id].leaves[0].bytes for id in arrays)
 
     def _shares(self, schedule: ChainSchedule) -> tuple[float, float]:
         return self.shares(schedule.m, schedule.n) if self.chain.mask_under(schedule) else (1.0, 1.0)

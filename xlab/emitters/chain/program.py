@@ -14,7 +14,7 @@ from xlab.emitters.chain import bounds, loops, masks, space
 from xlab.emitters.chain.passes import PASSES
 from xlab.emitters.chain.plan import Chain, ChainPlan
 from xlab.emitters.chain.schedule import ChainSchedule
-from xlab.emitters.chain.scratch import scratch_arrays
+from xlab.emitters.chain.scratch import measured_shares, scratch_arrays
 from xlab.emitters.chain.walks import Walk
 from xlab.emitters.chain.writer import Writer
 from xlab.gpu.body import Body
@@ -97,6 +97,8 @@ def finishing_warps(chain: Chain, schedule: ChainSchedule) -> int:
 def _kernels(chain: Chain, schedule: ChainSchedule) -> Iterator[Kernel]:
     if mask := chain.mask_under(schedule):
         yield bounds.classify(chain, schedule, mask)
+        if measured_shares(chain, mask):
+            yield bounds.measure(chain, schedule, mask)
         yield bounds.bound(chain, schedule, mask)
     writer, part = Writer(chain, schedule), Variable("part", 0, schedule.parts - 1)
     grid = (*chain.space.batch, part, writer.row_tile)

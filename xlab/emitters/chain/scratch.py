@@ -1,17 +1,21 @@
 """What a chain's launches leave for one another in scratch memory."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from xlab.analysis.affine import Expr, Variable
 from xlab.analysis.indexing_map import indexing_map
 from xlab.cost.hardware import aligned
 from xlab.emitters.chain.loops import Guard, Loop, Shift
-from xlab.emitters.chain.masks import Mask
+from xlab.emitters.chain.masks import Mask, limited_operands
 from xlab.emitters.chain.plan import Chain
 from xlab.emitters.chain.schedule import ChainSchedule
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import F32, S32, ElementType
 from xlab.tiles.ops import Access
 from xlab.tiles.program import Kernel, Scratch
+
+_MEASURED_AT_ONCE = 4096
 
 
 def scratch_arrays(chain: Chain, schedule: ChainSchedule) -> dict[str, Scratch]:
@@ -40,12 +44,19 @@ def class_variables(chain: Chain, mask: Mask) -> list[Variable]:
 
 def bound_variables(chain: Chain, mask: Mask) -> list[Variable]:
     """Those on which the steps that a block takes depend."""
-    looks = any(residue == "per column" for _, residue in mask.residues)
+    looks = mask.caps or any(each.per == "column" for each in mask.residues)
     return [*chain.space.batch, *chain.space.outer] if looks else class_variables(chain, mask)
 
 
 def class_rows(chain: Chain, mask: Mask, schedule: ChainSchedule) -> int:
     return chain.row_tiles(schedule) if "m" in chain.space.axes_of(mask.predicate.index) else 1
+
+
+def measured_shares(chain: Chain, mask: Mask) -> int:
+    """How many warps share the reading of one batch's limited operands."""
+    arrays = (chain.inputs[each] for each in limited_operands(chain.space, mask))
+    elements = (math.prod(chain.space.sizes[axis] for axis in each.axes) for each in arrays)
+    return ceil_div(max(elements, default=0), _MEASURED_AT_ONCE)
 
 
 def shifts_of(loop: Loop) -> list[Shift]:
@@ -63,6 +74,8 @@ def _arrays(chain: Chain, schedule: ChainSchedule) -> Iterator[tuple[str, Elemen
         rows = class_rows(chain, mask, schedule)
         yield "classes", S32, [*(each.extent for each in class_variables(chain, mask)), rows, schedule.steps]
         yield "bounds", S32, [*(each.extent for each in bound_variables(chain, mask)), rows, 2]
+        if shares := measured_shares(chain, mask):
+            yield "too_large", S32, [*(each.extent for each in bound_variables(chain, mask)), shares]
     if schedule.parts > 1:
         (loop,) = chain.loops
         lead = [schedule.parts, *(each.extent for each in space.batch), space.sizes["m"]]

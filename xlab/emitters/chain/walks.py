@@ -1,13 +1,13 @@
 """Write one of a chain's loops along n: its accumulators, its steps, and the rules' repairs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
 
 from xlab.analysis.affine import Expr, Variable, as_expr
 from xlab.analysis.indexing_map import Constraint, indexing_map
 from xlab.cost.accesses import Placed
-from xlab.emitters.chain.loops import Fold, Guard, Loop, Shift
+from xlab.emitters.chain.loops import Fold, Guard, Loop, Match, Shift
 from xlab.emitters.chain.masks import Mask
 from xlab.emitters.chain.scratch import (
     bound_variables,
@@ -78,7 +78,7 @@ class Walk:
         first, start, stop = (Variable(name, 0, 2 * steps) for name in ("first", "start", "stop"))
         for each, which in ((first, 0), (start, 0), (stop, 1)):
             writer.body.append(ops.Let(each, scratch_at("bounds", *bounds, as_expr(which))))
-        doubted = mask.folds_with("per row", self.loop)
+        doubted = mask.may_go_back(self.loop)
         step = Variable("step", 0, steps * (2 if doubted else 1) - 1)
         tile = as_expr(step) % steps
         kind = scratch_at("classes", *map(as_expr, class_variables(chain, mask)), row, tile)
@@ -89,8 +89,7 @@ class Walk:
         sweep, again, votes = Variable("sweep", 0, 1), Variable("again", 0, 1), ops.Slot(writer.name("votes"))
         writer.declared[votes.ring] = Shared(Tile(S32, (("warp", self.schedule.warps[0]),)))
         with writer.nested() as voting:
-            given = self.switched(mask, False) | self.stand_ins()
-            doubt, *others = (self.doubt(fold, given) for fold in doubted)
+            doubt, *others = self.doubts(mask)
             for other in others:
                 writer.apply(doubt, "or", doubt, other)
             voting += [ops.Vote(votes, doubt), ops.Tally(again, votes), ops.Let(start, as_expr(stop))]
@@ -100,21 +99,22 @@ class Walk:
     def switched(self, mask: Mask, on: bool) -> dict[int, str]:
         return {mask.predicate.id: self.writer.constant("on" if on else "off", mask.on == on, PRED)}
 
-    def stand_ins(self) -> dict[int, str]:
-        """A residue depends on no product, so any value will do for one."""
-        products = self.writer.chain.products_in(self.loop)
-        return {each.id: self.writer.constant("nothing", 0, self.type_of(each)) for each in products}
-
-    def doubt(self, fold: Fold, given: Given) -> str:
-        """Whether, for each row, a skipped element would have changed a fold."""
-        writer = self.writer
-        level = self.level(fold.shift, self.tops[fold.shift.value]) if fold.shift else None
-        residue = writer.map("residue", fold.hero.term, ["m"], {**given, **self.replacing(fold, level)})
-        change = writer.converted(residue, F32)
-        if fold.hero.opcode != "add":
-            change = writer.apply("with_residue", fold.hero.opcode, change, self.sums[fold])
-            change = writer.apply("change", "subtract", change, self.sums[fold])
-        return writer.converted(change, PRED)
+    def doubts(self, mask: Mask) -> Iterator[str]:
+        """For each row, whether a skipped element would have changed a fold, or might pass a guard."""
+        writer, given = self.writer, self.switched(mask, False)
+        for hero in writer.chain.products_in(self.loop):  # No residue depends on one, so any value will do.
+            given[hero.id] = writer.constant("nothing", 0, self.type_of(hero))
+        given |= {x.value.id: writer.constant("cap", x.number, self.type_of(x.value)) for x in mask.caps}
+        for fold, residue in mask.residues_per("row", self.loop):
+            level = self.level(fold.shift, self.tops[fold.shift.value]) if fold.shift else None
+            change = writer.map("residue", residue, ["m"], {**given, **self.replacing(fold, level)})
+            change = writer.converted(change, F32)
+            if fold.hero.opcode != "add":
+                change = writer.apply("with_residue", fold.hero.opcode, change, self.sums[fold])
+                change = writer.apply("change", "subtract", change, self.sums[fold])
+            yield writer.converted(change, PRED)
+        for guard in mask.other_guards(self.loop):
+            yield writer.apply("none_yet", "not", writer.converted(self.selected[guard], PRED))
 
     # One step.
 
@@ -156,6 +156,7 @@ class Walk:
     def accumulate(self, given: Given) -> None:
         writer, levels, repairs = self.writer, {}, {}
         tile_of = partial(writer.map, axes=("m", "n"))
+        before = {match: self.extreme_so_far(match) for fold in self.loop if (match := fold.match)}
         for shift in self.shifts:
             top = self.tops[shift.value]
             old = self.level(shift, top)
@@ -174,6 +175,8 @@ class Walk:
             term = tile_of("term", hero.term, given=replaced, fill=IDENTITIES[hero.opcode])
             if fold.shift:
                 self.rescale(fold, sums, repairs[fold.shift.value](fold.shift.scale))
+            if fold.match:
+                self.restart(fold, sums, before[fold.match])
             if hero.other:
                 dots += [ops.Dot(sums, x, writer.load(hero.other), sums) for x in writer.halves(hero, term)]
             else:
@@ -197,7 +200,24 @@ class Walk:
         if fold.shift and level:
             subtracted = fold.shift.subtracted
             found[subtracted.id] = writer.converted(level, self.type_of(subtracted))
+        if fold.match:
+            found[fold.match.extreme.id] = self.extreme_so_far(fold.match)
         return found
+
+    def extreme_so_far(self, match: Match, parts: Mapping[str, str] | None = None) -> str:
+        """A copy of its accumulator, or of what `parts` has in that one's place."""
+        sums = next(name for fold, name in self.sums.items() if fold.hero is match.extreme)
+        copy = ops.Convert(self.writer.name("extreme"), parts[sums] if parts else sums)
+        return self.writer.add(copy, self.type_of(match.extreme), ["m"])
+
+    def restart(self, fold: Fold, sums: str, old: str) -> None:
+        """Forget what was folded, in the rows where the `old` extreme no longer passes the program's test."""
+        writer, match = self.writer, fold.match
+        assert match
+        given = {match.value.id: old, match.extreme.id: self.extreme_so_far(match)}
+        stands = writer.map("stands", match.predicate, ["m"], given)
+        start = writer.constant("start", IDENTITIES[fold.hero.opcode])
+        writer.add(ops.Apply(sums, "select", (stands, sums, start)), F32, ["m"])
 
     def level(self, shift: Shift, top: str) -> str:
         """The running maximum, kept finite: an infinite one would make NaN of a row that may yet be saved."""
@@ -265,6 +285,8 @@ class Walk:
             loaded[name] = writer.add(load, F32, [*writer.tiles[name].sizes])
         for selected in self.selected.values():
             writer.apply(selected, "maximum", selected, loaded[selected])
+        matches = (fold.match for fold in self.loop if fold.match)
+        before = {each: (self.extreme_so_far(each), self.extreme_so_far(each, loaded)) for each in matches}
         levels = {}
         for shift in self.shifts:
             top = self.tops[shift.value]
@@ -276,6 +298,8 @@ class Walk:
                 *old, new = levels[fold.shift.value]
                 for name, level in zip((sums, loaded[sums]), old, strict=True):
                     self.rescale(fold, name, self.repair(fold.shift.scale, level, new))
+            for name, extreme in zip((sums, loaded[sums]), before[fold.match], strict=True) if fold.match else ():
+                self.restart(fold, name, extreme)
             writer.apply(sums, fold.hero.opcode, sums, loaded[sums])
 
 

@@ -7,6 +7,7 @@ products that fold those. The sinks are grouped into kernels, each of which gets
 """
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ from xlab.emitters.chain.space import (
     widens,
 )
 from xlab.hlo import ops
+from xlab.hlo.types import PRED
 
 #: The most instructions that are computed again for one mask or bias, and the most heroes in a row of layers.
 MAX_RECOMPUTED, MAX_HEROES = 48, 8
@@ -51,14 +53,17 @@ class _Paths:
 
 @dataclass(eq=False)
 class Family:
-    """`index` places the large values by the axes of the first of the `seeds`. `gathers` read them too."""
+    """`index` places the large values by the axes of the first of the `seeds`.
+
+    `pickers` read them too: gathers and argmaxes, which must be written as sinks before there is a plan.
+    """
 
     graph: Graph
     users: dict[int, list[int]]
     seeds: list[Node]
     large: set[int] = field(default_factory=set)
     sinks: list[Node] = field(default_factory=list)
-    gathers: list[Node] = field(default_factory=list)
+    pickers: list[Node] = field(default_factory=list)
     #: Set once all of the graph's families are found.
     paths: _Paths | None = None
     #: Each kernel's members and outputs, by whether the sinks are kept apart.
@@ -68,8 +73,8 @@ class Family:
         """The same family in a graph with the same `outline`."""
         seeds = [graph[each.id] for each in self.seeds]
         sinks = [graph[each.id] for each in self.sinks]
-        gathers = [graph[each.id] for each in self.gathers]
-        return replace(self, graph=graph, seeds=seeds, sinks=sinks, gathers=gathers)
+        pickers = [graph[each.id] for each in self.pickers]
+        return replace(self, graph=graph, seeds=seeds, sinks=sinks, pickers=pickers)
 
     @property
     def heroes(self) -> list[Node]:
@@ -99,6 +104,11 @@ class Family:
     def folded_by(self, sink: Node) -> frozenset[Variable]:
         index = self.index[sink.operands[number := self.term_of(sink)]]
         return frozenset(each for axis in folded_axes(sink, number) for each in index.results[axis].variables)
+
+    @cached_property
+    def sides(self) -> tuple[frozenset[Variable], ...]:
+        """The variables of the first seed's rows, and of its columns."""
+        return tuple(map(frozenset, _product(self.seeds[0]).free))
 
     def kernels(self, apart: bool = False) -> list[Region]:
         """A kernel for the sinks of each stage. With `apart`, those of later stages get one each."""
@@ -145,8 +155,7 @@ class Family:
     def _closure(self, heroes: Iterable[Node], inside: Collection[int]) -> set[int]:
         """The heroes, what they need of `inside`, and whatever else of that is not worth storing."""
         found, pending = set[int](), list(heroes)
-        sides = _product(self.seeds[0]).free
-        plane = max((x.extent for x in sides[0]), default=1) * max((x.extent for x in sides[1]), default=1)
+        plane = math.prod(max((x.extent for x in side), default=1) for side in self.sides)
         while pending:
             if (node := pending.pop()).id not in found:
                 found.add(node.id)
@@ -227,8 +236,8 @@ def _with_loops(
             elif fold_opcode(user) or is_on_tensor_cores(user):
                 if user not in family.sinks:
                     family.sinks.append(user)
-            elif isinstance(user.op, ops.Gather) and user.operands[0] == node.id:
-                family.gathers.append(user)
+            elif user.operands[0] == node.id and (isinstance(user.op, ops.Gather) or _reduces_pairs(user)):
+                family.pickers.append(user)
             else:
                 return None
     family.seeds.sort(key=lambda each: each.position)
@@ -238,7 +247,8 @@ def _with_loops(
 
 def _can_loop(family: Family) -> bool:
     """Whether every large value has its place, every sink folds just one, and some axis is worth a loop."""
-    if not family.sinks or not family.large <= family.index.keys():
+    folds = [*family.sinks, *filter(_reduces_pairs, family.pickers)]
+    if not folds or not family.large <= family.index.keys():
         return False
     for sink in family.sinks:
         terms = sum(id in family.large for id in sink.operands)
@@ -246,7 +256,7 @@ def _can_loop(family: Family) -> bool:
             return False
     # A short axis that is no longer than the sum is better held, with the layers around it.
     short = min(extent(_product(family.seeds[0]).summed), MAX_HELD)
-    return any(extent(tuple(family.folded_by(sink))) > short for sink in family.sinks)
+    return any(extent(tuple(family.folded_by(sink))) > short for sink in folds)
 
 
 def _held(graph: Graph, users: dict[int, list[int]], claimed: set[int], seed: Node) -> Family | None:
@@ -331,7 +341,7 @@ def _recomputed(node: Node, plane: int | None) -> set[int]:
     while pending:
         each = pending.pop()
         is_large = bool(plane and each.elements >= plane)
-        is_worth_it = is_large or (plane and not each.leaves[0].element_type.is_float)
+        is_worth_it = is_large or (plane and _is_of_predicates(each))
         is_source = not each.operands and _is_light(each)
         is_cheap = (is_worth_it and each.op.is_elementwise) or isinstance(each.op, _MOVES) or is_source
         if is_cheap and not each.refusal:
@@ -342,6 +352,16 @@ def _recomputed(node: Node, plane: int | None) -> set[int]:
         if len(found) > MAX_RECOMPUTED:
             return set()
     return found
+
+
+def _is_of_predicates(node: Node, depth: int = 6) -> bool:
+    """Whether it is no float, or only a mask in floats, such as a choice between 0 and a fill."""
+    if not node.leaves[0].element_type.is_float:
+        return True
+    operands = [node.graph[id] for id in node.operands]
+    if isinstance(node.op, ops.Convert) and not operands[0].leaves[0].element_type.is_float:
+        return operands[0].leaves[0].element_type is PRED
+    return depth > 0 and _is_light(node) and all(_is_of_predicates(each, depth - 1) for each in operands)
 
 
 def _behind_moves(node: Node) -> Node:
@@ -377,6 +397,10 @@ def _seed_finder(graph: Graph, seeds: Iterable[Node]) -> Callable[[int], Node | 
         return next(filter(None, (behind(x, depth - 1) for x in reversed(node.operands))), None)
 
     return behind
+
+
+def _reduces_pairs(node: Node) -> bool:
+    return isinstance(node.op, ops.Reduce) and len(node.leaves) == 2
 
 
 def _can_start(dot: Node) -> bool:

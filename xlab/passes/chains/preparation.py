@@ -6,38 +6,55 @@ moves up past elementwise ops first, so that it need not wait for the reductions
     y = gather(subtract(x, broadcast(m)), labels)
         ->    y = subtract(reduce(select(iota == labels, x, -inf)), m)
 
+An argmax becomes two plain reductions, the second of positions as floats. A reduction along both rows and
+columns, such as a loss, folds each row first:
+
+    i = argmax(x)    ->    i = minimum(select(x == broadcast(maximum(x)) or is_nan(x), iota, inf))
+
 A constant that only counts becomes an iota again, so that a mask made from it is known before the kernel
 runs. A division by a number for each row becomes a product with its reciprocal, except under strict math.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
+from xlab.analysis.reducers import extreme_sought, identity
 from xlab.cost.graph import Node
-from xlab.emitters.chain.space import MAX_DEPTH, folded_axes
+from xlab.emitters.chain.space import MAX_DEPTH, fold_opcode, folded_axes
 from xlab.hlo import ops
 from xlab.hlo.builder import substitute
 from xlab.hlo.editor import Editor, Reason
-from xlab.hlo.types import F32, S32
+from xlab.hlo.types import BF16, F16, F32, S32, S64
 from xlab.hlo.values import Existing, Value, iota
 from xlab.passes.chains.families import Family, HeldFamily
 from xlab.passes.chains.pricing import families_in, is_large, plan_kernels
 from xlab.passes.context import Context
 from xlab.record.decisions import Refusal
 
+#: A reader, what makes its new value, and the rule's name and reason.
+_Rewrite = tuple[Node, Callable[[Existing], Value], str, str]
+#: f32 counts this far without a gap.
+_MOST_POSITIONS = 1 << 24
+
 
 def prepare_chains(editor: Editor, context: Context) -> None:
     for _, family in families_in(editor.module, context):
         if isinstance(family, HeldFamily) or not is_large(family):
             continue
-        axes = [axis for each in family.gathers if (axis := _picked_axis(each)) is not None]
-        if len(axes) == len(family.gathers) and _could_fuse(family, context):
-            _prepare(editor, family, axes)
+        picks, totals = [*_picks(family)], [*_totals(family)]
+        if len(picks) < len(family.pickers):
+            continue
+        # Until its readers are rewritten a family has no plan, so only its first sum's length is looked at.
+        seed = family.seeds[0]
+        depth = math.prod(family.graph[seed.operands[0]].sizes[axis] for axis in folded_axes(seed, 0))
+        if depth <= MAX_DEPTH if picks or totals else not isinstance(plan_kernels(family, (), context), Refusal):
+            _prepare(editor, family, picks + totals)
 
 
-def _prepare(editor: Editor, family: Family, picked_axes: Sequence[int]) -> None:
+def _prepare(editor: Editor, family: Family, readers: list[_Rewrite]) -> None:
     def existing(id: int) -> Existing:
         return Existing(editor, editor[id])
 
@@ -49,18 +66,65 @@ def _prepare(editor: Editor, family: Family, picked_axes: Sequence[int]) -> None
         if id in editor and (product := _times_reciprocal(existing(id))):
             reason = Reason("x / r -> x * (1 / r), if r is the same along a row")
             substitute(editor, editor[id], product, "row_reciprocal", reason)
-    for node, axis in zip(family.gathers, picked_axes, strict=True):
-        picked, reason = _picked(existing(node.id), axis), Reason("it takes one element of each row")
-        substitute(editor, editor[node.id], picked, "gather_to_reduce", reason)
+    for node, rewrite, rule, why in readers:
+        # An argmax gives a pair, whose one reader takes the position.
+        old = family.users[node.id][0] if len(node.leaves) > 1 else node.id
+        substitute(editor, editor[old], rewrite(existing(node.id)), rule, Reason(why))
 
 
-def _could_fuse(family: Family, context: Context) -> bool:
-    """While a gather reads it a family has no plan, so then only the length of its first sum is looked at."""
-    if not family.gathers:
-        return not isinstance(plan_kernels(family, (), context), Refusal)
-    seed = family.seeds[0]
-    depth = math.prod(family.graph[seed.operands[0]].sizes[axis] for axis in folded_axes(seed, 0))
-    return depth <= MAX_DEPTH and all(each.leaves[0].element_type.is_float for each in family.gathers)
+def _picks(family: Family) -> Iterator[_Rewrite]:
+    for node in family.pickers:
+        if isinstance(node.op, ops.Gather):
+            if (axis := _picked_axis(node)) is not None and node.leaves[0].element_type.is_float:
+                yield node, partial(_picked, axis=axis), "gather_to_reduce", "it takes one element of each row"
+        elif opcode := _extreme_found(node, family):
+            why = f"it finds where a row's {opcode} is"
+            yield node, partial(_first_extreme, opcode=opcode), "position_to_reduces", why
+
+
+def _totals(family: Family) -> Iterator[_Rewrite]:
+    """The first fold is along a side that the family folds anyway, if there is one."""
+    folds = {sink: family.folded_by(sink) for sink in family.sinks}
+    sides = sorted(reversed(family.sides), key=lambda side: not any(each <= side for each in folds.values()))
+    for sink, folded in folds.items():
+        if (opcode := fold_opcode(sink)) and all(folded & side for side in sides):
+            places = family.index[sink.operands[0]].results
+            if axes := [x for x in folded_axes(sink, 0) if places[x].variables and places[x].variables <= sides[0]]:
+                why = "it folds rows and columns, and a kernel walks along one of them"
+                yield sink, partial(_rows_first, opcode=opcode, axes=axes), "rows_first", why
+
+
+def _rows_first(total: Existing[ops.Reduce], opcode: str, axes: list[int]) -> Value:
+    """Its initial value is the identity by now."""
+    start = identity(opcode, F32)
+    rest = (axis - sum(each < axis for each in axes) for axis in total.op.dimensions if axis not in axes)
+    rows = total.operands[0].convert(F32).reduce(opcode, start, axes)
+    return rows.reduce(opcode, start, rest).convert(total.type)
+
+
+def _extreme_found(reduce: Node, family: Family) -> str | None:
+    """If this is an argmax or an argmin along one axis, and only its position is read: of which extreme."""
+    graph, axes = reduce.graph, folded_axes(reduce, 0)
+    assert isinstance(reduce.op, ops.Reduce)
+    x, positions, start, first = (graph[id] for id in reduce.operands)
+    if not isinstance(positions.op, ops.Iota) or (positions.op.dimension,) != tuple(axes):
+        return None
+    if x.leaves[0].element_type not in (BF16, F16, F32) or positions.leaves[0].element_type not in (S32, S64):
+        return None
+    if [graph[id].op for id in family.users[reduce.id]] != [ops.GetTupleElement(1)]:
+        return None
+    opcode = extreme_sought(graph.computations[reduce.op.to_apply])
+    starts = [each.op.value.item() for each in (start, first) if isinstance(each.op, ops.Constant)]
+    is_plain = opcode and starts == [identity(opcode, F32), 0] and x.sizes[axes[0]] <= _MOST_POSITIONS
+    return opcode if is_plain else None
+
+
+def _first_extreme(reduce: Existing[ops.Reduce], opcode: str) -> Value:
+    x, (axis,) = reduce.operands[0].convert(F32), reduce.op.dimensions
+    best = x.reduce(opcode, identity(opcode, F32), [axis])
+    is_best = x.compare("EQ", best.broadcast(x.sizes, (n for n in range(x.rank) if n != axis)))
+    positions = (is_best | x.compare("NE", x)).select(iota(F32, x.sizes, axis), x.filled(np.inf))
+    return positions.reduce("minimum", np.inf, [axis]).convert(reduce.operands[1].type)
 
 
 def _counting(constant: Existing) -> Value | None:

@@ -92,9 +92,9 @@ def plan_kernels(
     family: Family, rules: Sequence[ChainRule], context: Context
 ) -> list[tuple[Region, Plan]] | Refusal:
     """Sinks that together need too many registers get a kernel each."""
-    if family.gathers:
-        gather = family.gathers[0]
-        return Refusal("not_a_chain", Reason("'{name}' needs the whole of it", name=gather.name), gather.id)
+    if family.pickers:
+        picker = family.pickers[0]
+        return Refusal("not_a_chain", Reason("'{name}' needs the whole of it", name=picker.name), picker.id)
     known = _KNOWN.setdefault(context.plans, {})
 
     def planned(region: Region) -> tuple[Region, Plan]:

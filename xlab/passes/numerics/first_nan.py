@@ -12,10 +12,9 @@ Such a reducer is found by trying it on NaNs, so its spelling does not matter.
 XLA has no counterpart.
 """
 
-from typing import Any
-
 import numpy as np
 
+from xlab.analysis.reducers import positions_kept
 from xlab.hlo import ops
 from xlab.hlo.builder import Builder
 from xlab.hlo.editor import Editor, Reason
@@ -23,8 +22,6 @@ from xlab.hlo.module import Computation
 from xlab.hlo.values import Function, Value, call, tuple_of
 from xlab.passes.call_graph import all_instructions
 from xlab.passes.context import Context
-
-_TRIED = (ops.Parameter, ops.Constant, ops.Tuple, ops.GetTupleElement)
 
 
 def break_nan_ties(editor: Editor, context: Context) -> None:
@@ -41,25 +38,9 @@ def break_nan_ties(editor: Editor, context: Context) -> None:
 
 def _keeps_left_nan(reducer: Computation, value: int) -> bool:
     """Whether a NaN beats a number on either side, and the left one of two NaNs wins whatever its place."""
-    if not all(each.op.is_elementwise or isinstance(each.op, _TRIED) for each in reducer):
-        return False
-    if any(isinstance(each.op, ops.Constant) and each.op.is_elided for each in reducer):
-        return False
     nan = np.nan
     trials = [(nan, 1, 1, 2), (1, 2, nan, 1), (nan, 1, nan, 2), (nan, 2, nan, 1)]
-    return [_position_kept(reducer, value, *each) for each in trials] == [1, 1, 1, 2]
-
-
-def _position_kept(reducer: Computation, value: int, a: float, i: int, b: float, j: int) -> int:
-    arguments = (a, i, b, j) if value == 0 else (i, a, j, b)
-    found: dict[int, Any] = {}
-    with np.errstate(all="ignore"):
-        for each in reducer:
-            if isinstance(each.op, ops.Parameter):
-                found[each.id] = np.asarray(arguments[each.op.number]).astype(each.array.element_type.dtype)
-            else:
-                found[each.id] = each.op.evaluate(*(found[id] for id in each.operands))
-    return int(found[reducer.root_id][1 - value])
+    return positions_kept(reducer, value, trials) == [1, 1, 1, 2]
 
 
 def _with_tie_broken(reducer: Computation, value: int) -> Function:

@@ -215,6 +215,8 @@ def _letters(rule: ChainRule, plans: Iterable[ChainPlan]) -> Letters:
                 pairs += [("1 / g(r)" if each.divides else "g(r)", each.value) for each in fold.factors]
             elif rule == "running-maximum" and fold.shift:
                 pairs += [("y", fold.shift.value), ("u", fold.shift.subtracted)]
+            elif rule == "running-maximum" and fold.match:
+                pairs.append(("y", fold.match.value))
         if rule == "skip-tiles" and (mask := chain.mask_under(plan.schedule)):
             pairs.append(("the mask", mask.predicate))
         for letter, at in pairs if not found else ():

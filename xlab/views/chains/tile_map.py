@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xlab.emitters.chain.coverage import Treatment, treatments
-from xlab.emitters.chain.masks import Mask
+from xlab.emitters.chain.masks import Mask, limited_operands
 from xlab.emitters.chain.plan import ChainPlan
 from xlab.emitters.chain.scratch import class_variables
 from xlab.record.wording import plural
@@ -54,7 +54,10 @@ def _notes(plan: ChainPlan, mask: Mask, reads_data: bool) -> list[str]:
         notes.append("The mask reads data, so which tiles it leaves is decided at run time.")
     elif (batches := math.prod(each.extent for each in class_variables(plan.chain, mask))) > 1:
         notes.append(f"The mask is one of {batches:,}, which may differ. This is the first.")
-    if any(residue != "none" for _, residue in mask.residues):
+    if limited_operands(plan.chain.space, mask):
+        limit = min(each.limit for each in mask.caps)
+        notes.append(f"The fill is added, so tiles are skipped only while no operand is larger than {limit:,.0f}.")
+    if mask.residues:
         notes.append("Where a skipped tile would count after all, as in a wholly masked row, it is visited.")
     return notes
 
@@ -63,6 +66,9 @@ def _why_none_is_skipped(plan: ChainPlan) -> str:
     if not plan.chain.loops:
         return "A block holds its rows whole, so there is no loop and no tile to skip."
     if "skip-tiles" not in plan.chain.rules:
+        first = plan.chain.space.graph[plan.heroes[0]].instruction
+        if "skip-tiles" in first.marks.rules:
+            return "The mask's fill is added, and to check that it hides the products is not predicted to pay."
         return "With skip-tiles off, every tile is computed."
     if not plan.chain.mask:
         return "No mask decides whole tiles, so every tile is computed."
