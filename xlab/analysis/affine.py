@@ -81,9 +81,12 @@ Terms = tuple[tuple[Atom, int], ...]
 
 
 class Expr:
-    """`size` counts the atoms in the expression written out, and `variables` are those it depends on."""
+    """`size` counts the atoms in the expression written out, and `variables` are those it depends on.
 
-    __slots__ = ("__weakref__", "_text", "constant", "high", "low", "size", "terms", "variables")
+    If it is one atom and nothing else, that is its `atom`.
+    """
+
+    __slots__ = ("__weakref__", "_text", "atom", "constant", "high", "low", "size", "terms", "variables")
 
     def __init__(self, terms: Terms, constant: int) -> None:
         self.terms, self.constant = terms, constant
@@ -93,19 +96,14 @@ class Expr:
         self.size: int = len(terms) + sum(part.size for part in inner)
         own = frozenset(atom for atom, _ in terms if isinstance(atom, Variable))
         self.variables: frozenset[Variable] = own.union(*(part.variables for part in inner))
+        self.atom = terms[0][0] if len(terms) == 1 and terms[0][1] == 1 and not constant else None
         self._text: str | None = None
-
-    @property
-    def atom(self) -> Atom | None:
-        """The atom, if this expression is nothing else."""
-        alone = len(self.terms) == 1 and self.terms[0][1] == 1 and not self.constant
-        return self.terms[0][0] if alone else None
 
     def is_multiple_of(self, factor: int) -> bool:
         return self.constant % factor == 0 and all(k % factor == 0 for _, k in self.terms)
 
     def __add__(self, other: Expr | int) -> Expr:
-        return total([self, as_expr(other)])
+        return _add(self, other)
 
     __radd__ = __add__
 
@@ -116,9 +114,7 @@ class Expr:
         return self * -1 + other
 
     def __mul__(self, factor: int) -> Expr:
-        if factor == 1:
-            return self
-        return _intern({atom: k * factor for atom, k in self.terms}, self.constant * factor)
+        return self if factor == 1 else _multiply(self, factor)
 
     def __floordiv__(self, divisor: int) -> Expr:
         return _floordiv(self, divisor)
@@ -129,6 +125,9 @@ class Expr:
     def substitute(self, values: Mapping[Variable, Expr]) -> Expr:
         if self.variables.isdisjoint(values):
             return self
+        if len(self.terms) == 1:
+            ((atom, k),) = self.terms
+            return _substitute(atom, values) * k + self.constant
         parts = [_substitute(atom, values) * k for atom, k in self.terms]
         return total([*parts, as_expr(self.constant)])
 
@@ -151,7 +150,7 @@ class Expr:
 def as_expr(value: Expr | Atom | int) -> Expr:
     if isinstance(value, Expr):
         return value
-    if isinstance(value, Variable | FloorDiv | Mod | Runtime):
+    if isinstance(value, Atom):
         return as_expr(value.low) if value.low == value.high else _intern({value: 1}, 0)
     return _intern({}, int(value))
 
@@ -190,6 +189,16 @@ def _strides(sizes: Sequence[int]) -> list[int]:
 
 
 # Simplification.
+
+
+@lru_cache(maxsize=1 << 14)
+def _add(x: Expr, y: Expr | int) -> Expr:
+    return total([x, as_expr(y)])
+
+
+@lru_cache(maxsize=1 << 14, typed=True)
+def _multiply(x: Expr, factor: int) -> Expr:
+    return _intern({atom: k * factor for atom, k in x.terms}, x.constant * factor)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -15,9 +15,8 @@ def launching_computations(module: Module) -> list[Computation]:
     reached = {module.entry_name}
     for computation in reversed(list(module.computations.values())):
         if computation.name in reached:
-            reached.update(
-                name for each in computation if isinstance(each.op, CONTROL_FLOW) for name in each.op.calls
-            )
+            callers = (each for each in computation.callers if isinstance(each.op, CONTROL_FLOW))
+            reached.update(name for each in callers for name in each.op.calls)
     return [each for each in module.computations.values() if each.name in reached]
 
 

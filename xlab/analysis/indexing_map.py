@@ -15,14 +15,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from threading import Lock
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from xlab.analysis.affine import Expr, FloorDiv, Variable, as_expr, variable
 from xlab.hlo.sizes import ceil_div
 
 
-@dataclass(frozen=True, slots=True)
-class Constraint:
+class Constraint(NamedTuple):
     expr: Expr
     low: int
     high: int
@@ -50,9 +50,11 @@ class IndexingMap:
     def substitute(self, values: Mapping[Variable, Expr]) -> IndexingMap:
         if self.variables.isdisjoint(values):
             return self
-        results = (each.substitute(values) for each in self.results)
-        constraints = (Constraint(c.expr.substitute(values), c.low, c.high) for c in self.constraints)
-        return indexing_map(self.dimensions, results, constraints)
+        return indexing_map(self.dimensions, *self._substituted(values))
+
+    def _substituted(self, values: Mapping[Variable, Expr]) -> tuple[list[Expr], list[Constraint]]:
+        results = [each.substitute(values) for each in self.results]
+        return results, [Constraint(x.substitute(values), low, high) for x, low, high in self.constraints]
 
     def evaluate(self, point: Sequence[int], limit: int = 4096) -> list[tuple[int, ...]]:
         """The first `limit` operand indices that `point` reads, with run-time indices taken as 0."""
@@ -93,13 +95,14 @@ _NEVER = Constraint(as_expr(0), 1, 0)
 def indexing_map(
     dimensions: Iterable[Expr], results: Iterable[Expr], constraints: Iterable[Constraint] = ()
 ) -> IndexingMap:
-    dimensions, results, constraints = key = tuple(dimensions), tuple(results), _simplify(constraints)
+    dimensions, results, constraints = key = tuple(dimensions), tuple(results), _simplify(tuple(constraints))
     if (found := _INTERNED.get(key)) is None:
         parts = [*results, *(each.expr for each in constraints)]
-        variables = frozenset().union(*(each.variables for each in parts))
-        symbols = tuple(sorted(filter(_is_symbol, variables), key=_symbol_number))
-        size, is_empty = sum(each.size for each in parts), _NEVER in constraints
-        made = IndexingMap(dimensions, results, constraints, is_empty, variables, symbols, size)
+        variables = frozenset().union(*[each.variables for each in parts])
+        size, is_empty = sum([each.size for each in parts]), _NEVER in constraints
+        made = IndexingMap(
+            dimensions, results, constraints, is_empty, variables, _symbols_in(variables), size
+        )
         with _INTERNING:
             found = _INTERNED.setdefault(key, made)
     return found
@@ -118,8 +121,10 @@ def identity(sizes: tuple[int, ...]) -> IndexingMap:
     return indexing_map(dimensions(sizes), dimensions(sizes))
 
 
-def _is_symbol(each: Variable) -> bool:
-    return each.name[0] == "s" and each.name[1:].isdigit()
+@lru_cache(maxsize=1 << 10)
+def _symbols_in(variables: frozenset[Variable]) -> tuple[Variable, ...]:
+    found = (each for each in variables if each.name[0] == "s" and each.name[1:].isdigit())
+    return tuple(sorted(found, key=_symbol_number))
 
 
 def _symbol_number(symbol: Variable) -> int:
@@ -133,11 +138,12 @@ def _compose(first: IndexingMap, second: IndexingMap) -> IndexingMap:
     if first.symbols:
         taken = _symbol_number(first.symbols[-1]) + 1
         values |= {s: variable(f"s{taken + _symbol_number(s)}", s.extent) for s in second.symbols}
-    moved = second.substitute(values)
-    return indexing_map(first.dimensions, moved.results, first.constraints + moved.constraints)
+    results, constraints = second._substituted(values)
+    return indexing_map(first.dimensions, results, first.constraints + _simplify(tuple(constraints)))
 
 
-def _simplify(constraints: Iterable[Constraint]) -> tuple[Constraint, ...]:
+@lru_cache(maxsize=1 << 14)
+def _simplify(constraints: tuple[Constraint, ...]) -> tuple[Constraint, ...]:
     """Drop what always holds, merge what speaks of one expression, and spot what never holds."""
     bounds: dict[Expr, tuple[int, int]] = {}
     for constraint in constraints:

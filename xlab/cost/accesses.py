@@ -44,7 +44,12 @@ class Placed:
 
 def in_order(position: Expr, node: Node) -> IndexingMap:
     """The map that reads `node` at a position in row-major order."""
-    return indexing_map((), delinearize(position, node.sizes))
+    return _in_order(position, node.sizes)
+
+
+@lru_cache(maxsize=1 << 12)
+def _in_order(position: Expr, sizes: tuple[int, ...]) -> IndexingMap:
+    return indexing_map((), delinearize(position, sizes))
 
 
 def follow(

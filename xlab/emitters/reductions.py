@@ -9,6 +9,7 @@ a hero too, whose results can be used in the same walk.
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from xlab.analysis.affine import Expr, linearize, variable
@@ -161,8 +162,13 @@ def value_bytes(region: Region, heroes: Collection[Placed]) -> list[int]:
 
 def _operand_index(node: Node, kept: Expr, reduced: Expr) -> IndexingMap:
     assert isinstance(node.op, ops.Reduce | ops.Scan)
-    axes = node.op.dimensions if isinstance(node.op, ops.Reduce) else [node.op.dimension]
-    return indexing_map((), reduced_index(node.graph[node.operands[0]].sizes, axes, kept, reduced))
+    axes = node.op.dimensions if isinstance(node.op, ops.Reduce) else (node.op.dimension,)
+    return _reduced_map(node.graph[node.operands[0]].sizes, axes, kept, reduced)
+
+
+@lru_cache(maxsize=1 << 10)
+def _reduced_map(sizes: tuple[int, ...], axes: tuple[int, ...], kept: Expr, reduced: Expr) -> IndexingMap:
+    return indexing_map((), reduced_index(sizes, axes, kept, reduced))
 
 
 def _order(

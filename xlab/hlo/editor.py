@@ -21,6 +21,8 @@ from xlab.hlo.ops import Op, Parameter
 from xlab.hlo.shapes import AnyShape
 from xlab.hlo.source import NO_METADATA
 
+_NUMBER = re.compile(r"\.\d+$")
+
 
 @dataclass(frozen=True, slots=True, init=False)
 class Reason:
@@ -59,7 +61,9 @@ class Editor:
         self.events: list[Event] = []
         self._tables = {name: dict(each.instructions) for name, each in module.computations.items()}
         self._roots = {name: each.root_id for name, each in module.computations.items()}
-        self._homes = {id: name for name, table in self._tables.items() for id in table}
+        self._homes: dict[int, str] = {}
+        for name, table in self._tables.items():
+            self._homes.update(dict.fromkeys(table, name))
         self._next_id = module.next_id
         self._edited: set[str] = set()
         self._module_changes: dict[str, Any] = {}
@@ -88,10 +92,10 @@ class Editor:
 
     def computations(self) -> list[str]:
         """The names of all computations, callees first."""
-        callees = {
-            name: [callee for each in table.values() for callee in each.op.calls]
-            for name, table in self._tables.items()
-        }
+        callees = {}
+        for name, table in self._tables.items():
+            callers = table.values() if name in self._edited else self.module.computations[name].callers
+            callees[name] = [callee for each in callers for callee in each.op.calls]
         return _post_order(callees)
 
     def instructions(self, computation: str) -> list[Instruction]:
@@ -147,7 +151,7 @@ class Editor:
             id=self._fresh_id(),
             name=self._fresh_name(name or op.opcode),
             op=op,
-            operands=tuple(each.id for each in operands),
+            operands=tuple([each.id for each in operands]),
             shape=shape or op.infer_shape(*(each.shape for each in operands)),
             metadata=like.metadata if like else NO_METADATA,
             origin=like.id if like else None,
@@ -269,6 +273,8 @@ class Editor:
 
     def _has_side_effects(self, op: Op) -> bool:
         """Its own, or those of anything that it calls."""
+        if not op.calls:
+            return op.has_side_effects
         pending = [op]
         seen: set[str] = set()
         while pending:
@@ -306,7 +312,7 @@ class Editor:
 
     def _fresh_name(self, wanted: str) -> str:
         """`wanted` with a number that no earlier snapshot gave out, so that a name means one value."""
-        stem = re.sub(r"\.\d+$", "", wanted)
+        stem = _NUMBER.sub("", wanted)
         while (name := f"{stem}.{self._next_id - 1}") in self._names:
             self._next_id += 1
         self._names.add(name)
@@ -328,6 +334,9 @@ def _post_order(needs: Mapping[Any, Sequence[Any]]) -> list[Any]:
         if start in seen:
             continue
         seen.add(start)
+        if seen.issuperset(needs[start]):
+            order.append(start)
+            continue
         stack = [(start, iter(needs[start]))]
         while stack:
             key, pending = stack[-1]

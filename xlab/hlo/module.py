@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,11 @@ class Computation:
         numbered = {each.op.number: each for each in self if isinstance(each.op, Parameter)}
         return tuple(numbered[number] for number in sorted(numbered))
 
+    @cached_property
+    def callers(self) -> tuple[Instruction, ...]:
+        """The instructions that name other computations."""
+        return tuple([each for each in self if each.op.calls])
+
     def operands(self, instruction: Instruction) -> list[Instruction]:
         return [self.instructions[id] for id in instruction.operands]
 
@@ -133,8 +139,7 @@ class Module(Displayed):
         return self.entry.parameters[: len(self.entry.parameters) - len(self.bound)]
 
     def instructions(self) -> Iterator[Instruction]:
-        for computation in self.computations.values():
-            yield from computation
+        return chain.from_iterable(self.computations.values())
 
     def to_networkx(self, computation: str | None = None) -> Any:
         """A computation, by default the entry, as a MultiDiGraph of names. Edge keys are operand numbers."""

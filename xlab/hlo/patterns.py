@@ -83,10 +83,10 @@ class Pattern:
 
     def match(self, editor: Editor, instruction: Instruction, bound: Bindings) -> list[Bindings]:
         """Every way that `instruction` fits, given the names that are `bound` already."""
+        op = instruction.op
         if self.number is not None and not _is_splat_of(Existing(editor, instruction), self.number):
             return []
-        is_odd = isinstance(instruction.op, Opaque) and instruction.op.is_odd_form
-        if self.opcode is not None and (is_odd or not self.accepts(instruction.op)):
+        if self.opcode is not None and (not self.accepts(op) or (isinstance(op, Opaque) and op.is_odd_form)):
             return []
         if self.name is not None:
             if bound.get(self.name, instruction.id) != instruction.id:
@@ -96,7 +96,7 @@ class Pattern:
             return [bound]
         ids = instruction.operands
         found = self._match_operands(editor, ids, bound)
-        if instruction.opcode in COMMUTATIVE and self.opcode in COMMUTATIVE and ids[0] != ids[1]:
+        if self.opcode in COMMUTATIVE and ids[0] != ids[1]:
             found += self._match_operands(editor, ids[::-1], bound)
         return found
 
@@ -110,9 +110,9 @@ class Pattern:
             bound = {**bound, self.rest: ids[count:]}
         ways = [bound]
         for pattern, id in zip(self.operands, ids, strict=False):
-            operand = editor[id]
-            if not (ways := [more for way in ways for more in pattern.match(editor, operand, way)]):
-                break
+            operand, earlier, ways = editor[id], ways, []
+            for way in earlier:
+                ways += pattern.match(editor, operand, way)
         return ways
 
 

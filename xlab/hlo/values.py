@@ -218,7 +218,7 @@ class Existing(Value[OpType]):
 
     @property
     def operands(self) -> tuple[Existing, ...]:
-        return tuple(Existing(self.editor, self.editor[id]) for id in self.instruction.operands)
+        return tuple([Existing(self.editor, self.editor[id]) for id in self.instruction.operands])
 
     @property
     def name(self) -> str:

@@ -38,10 +38,9 @@ def verify(module: Module, since: Module | None = None) -> None:
             _check_instructions(computation, trusted.instructions if trusted else {})
             _check_interface(computation)
         depths[name] = 1
-        for instruction in computation:
-            if calls := instruction.op.calls:
-                _check_calls(computation, instruction, callees)
-                depths[name] = max(depths[name], *(1 + depths[each] for each in calls))
+        for instruction in computation.callers:
+            _check_calls(computation, instruction, callees)
+            depths[name] = max(depths[name], *(1 + depths[each] for each in instruction.op.calls))
         limits.check_limit("depth of nested calls", depths[name], limits.NESTING)
         callees[name] = computation
     _check_bound(module)

@@ -18,6 +18,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from operator import attrgetter
 
 from xlab.errors import InternalError, InvalidInputError
 from xlab.hlo.builder import substitute
@@ -30,6 +31,8 @@ from xlab.passes.context import Context
 
 #: Rules must make progress. More firings than this for each instruction means that some undo each other.
 FIRINGS_PER_INSTRUCTION = 50
+
+_opcode = attrgetter("opcode")
 
 _NOT_ARRAYS = (
     "A rule's values stand for instructions, and are not arrays. Read their .sizes, .type and .splat, "
@@ -131,16 +134,15 @@ class _Rewriter:
 
     def _first_match(self, instruction: Instruction) -> tuple[Rule, Rewrite] | None:
         operands = [self.editor[id].op for id in instruction.operands]
-        if (
-            key := (instruction.opcode, *[op.opcode for op in operands], *map(type, operands))
-        ) not in self._by_opcodes:
-            self._by_opcodes[key] = [
+        key = (instruction.op.opcode, *map(_opcode, operands), *map(type, operands))
+        if (candidates := self._by_opcodes.get(key)) is None:
+            candidates = self._by_opcodes[key] = [
                 (each, pattern)
                 for each in self.rules
                 for pattern in each.patterns
                 if pattern.accepts(instruction.op) and pattern.accepts_operands(operands)
             ]
-        for each, pattern in self._by_opcodes[key]:
+        for each, pattern in candidates:
             for bound in pattern.match(self.editor, instruction, {"root": instruction.id}):
                 if rewrite := self._try(each, instruction, bound):
                     return each, rewrite
@@ -148,7 +150,7 @@ class _Rewriter:
 
     def _try(self, each: Rule, root: Instruction, bound: Bindings) -> Rewrite | None:
         try:
-            result = each.function(*(self._view(bound[name]) for name in each.arguments))
+            result = each.function(*[self._view(bound[name]) for name in each.arguments])
         except (TypeError, AttributeError) as error:
             error.add_note(_NOT_ARRAYS)
             raise

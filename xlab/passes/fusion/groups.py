@@ -57,10 +57,10 @@ class Group:
     arrival: tuple[int, int] = (0, 0)
     #: Groups already planned from this one and another, which are forgotten with it.
     attempts: dict[object, Group | Refusal] = field(default_factory=dict)
+    predicted_us: float = field(init=False)
 
-    @property
-    def predicted_us(self) -> float:
-        return self.plan.predicted_us if self.plan else 0
+    def __post_init__(self) -> None:
+        self.predicted_us = self.plan.predicted_us if self.plan else 0
 
     @cached_property
     def record(self) -> decisions.Group:

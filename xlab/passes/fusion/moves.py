@@ -17,6 +17,8 @@ MAX_MEMBERS = 1000
 MAX_BUFFERS = 96
 #: How many groups on the way from one group to another may be swept up when those two are joined.
 MAX_THROUGH = 4
+#: Two groups are far apart with more instructions than this between them.
+FAR_APART = 300
 
 _number = attrgetter("number")
 
@@ -91,8 +93,16 @@ class Moves:
         return Refusal("cycle", reason, blocker.id, remedy=f"It would fuse if '{blocker.name}' did too.")
 
     def merge_hopefully(self, first: Group, second: Group) -> Move | Refusal:
-        """What `merge` gives if nothing lies between the two. That is costly to check, so the queue waits."""
-        return self._unite(_in_order(first, second), explain=False)
+        """What `merge` gives if nothing lies between the two. That is costly to check, so the queue waits.
+
+        Only a pair that lies far apart is checked now, as a forward and a backward kernel do. Most such pairs
+        cannot be joined, and planning them would cost more still.
+        """
+        first, second = _in_order(first, second)
+        is_far = second.position[0] - first.position[0] > FAR_APART
+        if is_far and isinstance(between := self.grouping.between(first, second), Refusal):
+            return between
+        return self._unite([first, second], explain=False)
 
     def best_for_edge(self, producer: Group, user: Group) -> Move | Refusal:
         """The better way of getting two groups into one kernel, however slow, or why there is none."""
@@ -135,12 +145,12 @@ class Moves:
         found = group.attempts.get(key := (*map(_number, others), outputs))
         if found is None or (found is UNEXPLAINED and explain):
             parts = (*others, group)
-            barrier = next((each.barrier for each in parts if each.barrier), None)
-            members = group.members.union(*(each.members for each in others))
-            wanted = {*outputs, *group.inputs}
-            is_whole = outputs[: len(group.outputs)] == group.outputs and all(
-                wanted.issuperset(x.outputs) for x in others
-            )
+            members, barrier, wanted = group.members, None, {*outputs, *group.inputs}
+            is_whole = outputs[: len(group.outputs)] == group.outputs
+            for each in others:
+                members, barrier = members | each.members, barrier or each.barrier
+                is_whole &= wanted.issuperset(each.outputs)
+            barrier = barrier or group.barrier
             make = self.grouping.make_whole if is_whole else self.grouping.make
             new = barrier or self._too_large(members, outputs[0]) or make(members, outputs, explain)
             found = group.attempts[key] = (
