@@ -205,6 +205,10 @@ class HopperThread(MatrixThread):
         before it comes round to computing them again.
         """
 
+    def pin(self, values: Sequence[Scalar]) -> list[Scalar]:
+        """The same values, which LLVM can neither compute later than this nor use earlier."""
+        return list(values)
+
     @abstractmethod
     def wgmma_commit(self) -> None:
         """Make a batch of the products started since the last one."""

@@ -15,12 +15,16 @@ from xlab.emitters.chain.masks import Mask, find_mask
 from xlab.emitters.chain.schedule import CHUNK_DEPTH, ChainSchedule
 from xlab.emitters.chain.space import MAX_HELD, Hero, Space
 from xlab.emitters.matmul.arrays import find_boxes, is_aligned_vector
+from xlab.hlo import ops
 from xlab.hlo.marks import ChainRule
 from xlab.hlo.sizes import ceil_div, round_up
-from xlab.hlo.types import ElementType
+from xlab.hlo.types import F32, ElementType
 from xlab.record.plans import Plan
 from xlab.tiles.layouts import MMA_ROWS
 from xlab.tiles.tensors import Boxed
+
+#: Ops whose every element is one of their only operand's, perhaps rounded.
+_PASSING = (ops.Convert, ops.Reshape, ops.Bitcast, ops.Transpose, ops.Copy)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +86,15 @@ class Chain:
 
     def inputs_of(self, hero: Hero) -> list[Placed]:
         return [each for each in (hero.term, hero.other) if each and self.space.is_input(each)]
+
+    def unrounded(self, at: Placed) -> Placed | None:
+        """The f32 value of which a term is only the rounding, if there is one."""
+        space = self.space
+        while at.id in space.region.ids and isinstance(op := space.graph[at.id].op, _PASSING):
+            (at,) = space.operands(at)
+            if isinstance(op, ops.Convert):
+                return at if space.graph[at.id].leaves[0].element_type is F32 else None
+        return None
 
     def passes(self, product: Hero) -> int:
         """A computed f32 term meets a bf16 operand in two halves, which keep more bits than TF32 does."""
@@ -145,7 +158,9 @@ class ChainPlan(Plan):
         shifted = {fold.shift.value.id for fold in folds if fold.shift}
         masks = {self.chain.mask.predicate.id} if self.chain.mask else set()
         guards = {at.id for fold in folds for guard in fold.guards for at, _ in guard}
-        return frozenset(shifted.union(masks, guards, *(fold.replaced for fold in folds)))
+        terms = (self.chain.unrounded(x.hero.term) for x in folds if x.hero.other and self.schedule.overlaps)
+        wide = (each.id for each in terms if each)
+        return frozenset(shifted.union(masks, guards, wide, *(fold.replaced for fold in folds)))
 
 
 def for_twin(plan: ChainPlan, region: Region) -> ChainPlan:

@@ -29,6 +29,8 @@ class ChainSchedule:
     specialized: bool = False
     engine_reads: bool = False
     engine_stores: bool = False
+    #: Whether a step's last products run while the next step's terms are computed.
+    overlaps: bool = False
     resident: int = 1
     blocks: int | None = None
 

@@ -77,6 +77,7 @@ def tunings(plan: ChainPlan) -> list[Tuning]:
             tile=f"{x.m}x{x.n}x1",
             resident=x.resident,
             parts=x.parts,
+            overlap=int(x.overlaps),
             epilogue="engine" if x.engine_stores else "registers",
         )
         for *_, x in best
@@ -115,7 +116,16 @@ def _shapes(chain: Chain, start: ChainSchedule, tuning: Tuning) -> Iterator[Chai
         filling = min(target.multiprocessors * resident // chain.tiles(whole), whole.steps // MIN_STEPS)
         for parts in ({tuning.parts} if tuning.parts else {1, filling}) if can_split else {1}:
             each = ceil_div(whole.steps, min(max(parts, 1), MAX_PARTS))
-            yield replace(whole, parts=ceil_div(whole.steps, each), steps=each)
+            for overlaps in _overlaps(chain, start, tuning) if each > 1 else [False]:
+                yield replace(whole, parts=ceil_div(whole.steps, each), steps=each, overlaps=overlaps)
+
+
+def _overlaps(chain: Chain, start: ChainSchedule, tuning: Tuning) -> list[bool]:
+    """Steps can overlap where products both begin and end them."""
+    can = any(chain.products_in(loop) and any(x.hero.other for x in loop) for loop in chain.loops)
+    if not (can and start.specialized):
+        return [False]
+    return [False, True] if tuning.overlap is None else [bool(tuning.overlap)]
 
 
 def _fitted(chain: Chain, shape: ChainSchedule, tuning: Tuning) -> Iterator[ChainSchedule]:
@@ -157,6 +167,8 @@ def _registers(chain: Chain, schedule: ChainSchedule) -> int:
         terms = sum(2 * chain.passes(fold.hero) - 1 for fold in loop if fold.hero.other)
         beside = max(terms, 2 * len(chain.column_inputs) * schedule.specialized)
         step = len(chain.products_in(loop)) * schedule.n // 2 + beside * schedule.n // 8
+        if schedule.overlaps:  # The terms of the step before are still there when this one's begin.
+            step += sum(chain.passes(fold.hero) for fold in loop if fold.hero.other) * schedule.n // 8
         most = max(most, sum(sums) + step + sum(held))
     sides = sum(_tile_bytes(chain, schedule, each) for each in chain.staged(schedule).values())
     return most + BASE_REGISTERS + sides // (schedule.multiplying_threads * REGISTER_BYTES)

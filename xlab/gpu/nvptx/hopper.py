@@ -181,7 +181,6 @@ class GpuHopperThread(GpuMatrixThread, HopperThread):
         self.instruction(text, [], [self._locate(mbarrier), rank.resize(U32)])
 
     def pin(self, values: Sequence[Scalar]) -> list[Scalar]:
-        """The same values, which LLVM can neither compute later than this nor use earlier."""
         return self.instruction("", [each.type for each in values], [], values)
 
     def _locate(self, mbarrier: Mbarrier) -> Scalar:

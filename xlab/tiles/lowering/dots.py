@@ -13,7 +13,8 @@ from xlab.hlo.types import F32, PRED
 from xlab.tiles import ops
 from xlab.tiles.layouts import MMA_COLUMNS, MMA_ROWS, QUAD, Accumulator, Position
 from xlab.tiles.lowering.registers import Registers, Share
-from xlab.tiles.lowering.shared import Stage, pack
+from xlab.tiles.lowering.shared import Stage
+from xlab.tiles.lowering.words import pack
 from xlab.tiles.program import Tile
 from xlab.tiles.schedule import GROUP_WARPS, INSTRUCTION_BYTES
 

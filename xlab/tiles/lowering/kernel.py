@@ -1,8 +1,9 @@
 """A tile kernel as one thread's code: its loops, its roles and its synchronisation."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeGuard
 
 from xlab.analysis.affine import as_expr
 from xlab.analysis.indexing_map import indexing_map
@@ -82,12 +83,25 @@ def _set_up(state: Registers) -> None:
         thread.barrier()
 
 
+def _is_else(op: ops.Op, first: ops.When) -> TypeGuard[ops.When]:
+    """Whether `op` is a branch that is taken just when `first` is not."""
+    if not isinstance(op, ops.When) or len(first.conditions) != 1 or len(op.conditions) != 1:
+        return False
+    lower, upper = sorted((*first.conditions, *op.conditions), key=lambda each: each.low)
+    x, changed = lower.expr, {each.variable for each in ops.walk(first.body) if isinstance(each, ops.Let)}
+    covers = lower.low <= x.low and lower.high + 1 == upper.low and x.high <= upper.high
+    return upper.expr == x and covers and changed.isdisjoint(x.variables)
+
+
 class _Lowering:
     """The operations of one role, or of a block that has no roles."""
 
     def __init__(self, role: ops.Role | None) -> None:
         self.role = role
         self.group_sums: dict[str, dots.GroupSums] = {}
+        #: Tiles that replace one which a loop carries, and which a `wgmma` in flight may be reading. They are
+        #: to be computed before the wait for it, and converted after, whatever LLVM would prefer.
+        self.pinned: set[str] = set()
 
     def run(self, state: Registers) -> None:
         role, body = self.role, self.role.body if self.role else state.kernel.body
@@ -96,6 +110,8 @@ class _Lowering:
         for op in ops.walk(body):
             if isinstance(op, ops.Dot) and op.unit == "wgmma" and op.result not in self.group_sums:
                 self.group_sums[op.result] = dots.GroupSums(state, op)
+        carried = {op.result for op in ops.walk(body) if isinstance(op, ops.Zeros)}
+        self.pinned = {x.value for x in ops.walk(body) if isinstance(x, ops.Convert) and x.result in carried}
         if role and role.one_thread:
             with self.by_one_thread(state):
                 self.block(state, body)
@@ -103,14 +119,34 @@ class _Lowering:
             self.block(state, body)
 
     def block(self, state: Registers, body: ops.Ops) -> None:
-        for op in body:
+        rest = deque(body)
+        while rest:
+            op = rest.popleft()
+            if isinstance(op, ops.When) and rest and _is_else(otherwise := rest[0], op):
+                self.either(state.refreshed(), op, otherwise)
+                rest.popleft()
+                continue
             # Sums that `wgmma` keeps are taken out for any other operation, and put back if it changes them.
             for name in (x for x in ops.operands_of(op) if x in self.group_sums):
                 if not isinstance(op, ops.Dot) or name != op.accumulator:
                     state.set(name, self.group_sums[name].share())
+            if isinstance(op, ops.Convert) and op.value in self.pinned:
+                registers.pin(state, op.value)
             self.lower(state.refreshed(), op)
+            if (result := ops.result_of(op)) and result in self.pinned:
+                registers.pin(state, result)
             if isinstance(op, ops.Apply) and op.result in self.group_sums:
                 self.group_sums[op.result].assign(state.get(op.result))
+
+    def either(self, state: Registers, first: ops.When, second: ops.When) -> None:
+        """ptxas leaves a `wgmma` in flight only if it sees that every way on from there awaits it."""
+        wanted = indexing_map((), (), first.conditions).substitute(state.values)
+        if wanted.is_empty or not (holds := state.code.holds(wanted.constraints)):
+            return self.block(state, (second if wanted.is_empty else first).body)
+        with state.thread.llvm.if_else(holds[0].ir) as branches:
+            for branch, op in zip(branches, (first, second), strict=True):
+                with branch, state.code.scope():
+                    self.block(state, op.body)
 
     def lower(self, state: Registers, op: ops.Op) -> None:
         code, thread = state.code, state.thread

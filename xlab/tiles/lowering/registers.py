@@ -20,6 +20,7 @@ from xlab.hlo.ops import Elementwise
 from xlab.hlo.types import S32
 from xlab.tiles import ops
 from xlab.tiles.layouts import Distribution, Position, spell
+from xlab.tiles.lowering.words import Carried
 from xlab.tiles.program import Kernel, Scratch, Tile
 
 #: A thread's elements of a tile, each by its distance from the thread's first.
@@ -38,10 +39,8 @@ class Registers:
     number: Scalar
     position: Expr
     values: Mapping[Variable, Expr]
-    #: Tiles that a loop carries are kept in cells.
     shares: dict[str, Share] = field(default_factory=dict)
-    cells: dict[str, dict[Position, Cell]] = field(default_factory=dict)
-
+    carried: dict[str, Carried] = field(default_factory=dict)
     scalars: dict[Variable, Cell] = field(default_factory=dict)
 
     def binding(self, variable: Variable, value: Expr) -> "Registers":
@@ -78,15 +77,11 @@ class Registers:
         return self.number < distinct if distinct < self.threads else None
 
     def get(self, name: str) -> Share:
-        return (
-            {at: cell.get() for at, cell in self.cells[name].items()}
-            if name in self.cells
-            else self.shares[name]
-        )
+        return self.carried[name].get() if name in self.carried else self.shares[name]
 
     def set(self, name: str, share: Share) -> None:
-        for at, cell in self.cells.get(name, {}).items():
-            cell.set(share[at])
+        if name in self.carried:
+            self.carried[name].set(share)
         self.shares[name] = share
 
     def vectors(self, tile: Tile, index: IndexingMap) -> Iterator[tuple[list[Position], IndexingMap]]:
@@ -121,7 +116,7 @@ class Registers:
 def full(state: Registers, op: ops.Zeros | ops.Full) -> None:
     tile = state.kernel.tiles[op.result]
     number = state.number_in(tile, op.number if isinstance(op, ops.Full) else 0)
-    state.cells[op.result] = {at: Cell(number) for at in state.spread(tile).offsets}
+    state.carried[op.result] = Carried(state.spread(tile), number)
 
 
 def index(state: Registers, op: ops.Index) -> None:
@@ -153,6 +148,12 @@ def compute(state: Registers, op: ops.Map) -> None:
 def change_type(state: Registers, op: ops.Convert) -> None:
     share, type = state.get(op.value), state.kernel.tiles[op.result].type
     state.set(op.result, dict(zip(share, convert(state.thread, [*share.values()], type), strict=True)))
+
+
+def pin(state: Registers, name: str) -> None:
+    """A tile is computed no later than here, and what follows reads it no earlier."""
+    share = state.get(name)
+    state.set(name, dict(zip(share, state.thread.pin([*share.values()]), strict=True)))
 
 
 def apply(state: Registers, op: ops.Apply) -> None:

@@ -12,16 +12,17 @@ from functools import reduce
 
 from xlab.analysis.affine import Expr, as_expr
 from xlab.cost.hardware import REGISTER_BYTES, VECTOR_BYTES, WARP
-from xlab.gpu.builder import UNSIGNED, Scalar
+from xlab.gpu.builder import Scalar
 from xlab.gpu.conversions import convert
 from xlab.gpu.hopper_thread import Mbarrier
 from xlab.gpu.thread import Buffer
 from xlab.hlo.tuning import Unit
-from xlab.hlo.types import PRED, S32, U32, ElementType
+from xlab.hlo.types import PRED, S32
 from xlab.record.tensor_maps import TensorMap
 from xlab.tiles import ops
 from xlab.tiles.layouts import QUAD, Digit, Position
 from xlab.tiles.lowering.registers import Registers, Share, one_lane
+from xlab.tiles.lowering.words import pack, unpack
 from xlab.tiles.program import Mbarriers, Tile
 from xlab.tiles.tensors import Im2col, Tensor
 
@@ -151,20 +152,6 @@ def mbarrier(state: Registers, slot: ops.Slot) -> Mbarrier:
     return Mbarrier(
         state.thread.mbarriers(slot.ring, ring.stages, ring.offset), state.scalar(slot.position % ring.stages)
     )
-
-
-def pack(elements: Sequence[Scalar]) -> Scalar:
-    """Elements as one word, the first lowest. If they were loaded as one, LLVM sees that this is it."""
-    bits = 32 // len(elements)
-    return reduce(
-        Scalar.__or__, (x.bitcast(UNSIGNED[bits]).resize(U32) << bits * n for n, x in enumerate(elements))
-    )
-
-
-def unpack(word: Scalar, type: ElementType) -> list[Scalar]:
-    bits = 8 * type.bytes
-    parts = [(word >> shift).resize(UNSIGNED[bits]) for shift in range(0, 32, bits)]
-    return [each.resize(type) if type.is_integer else each.bitcast(type) for each in parts]
 
 
 def _boxes(
