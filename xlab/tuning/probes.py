@@ -240,7 +240,8 @@ _BALANCED = _terms("multiply", 28, elements=1 << 23)
 _STAGED = Tuning(storage="shared memory", threads=1024, steps=4)
 _HIGHEST = ", operand_precision={highest,highest}"
 _CHAIN_CONSTANTS = (
-    "_SLOT _ROW_SLOTS _IDLE_COLUMNS _OVERLAP _STEP_US _BLOCK_US _UNIFORM _CACHE _STORE_SLOTS _READ_SLOTS"
+    "_SLOT _ROW_SLOTS _IDLE_COLUMNS _OVERLAP _HIDDEN _STEP_US _BLOCK_US _UNIFORM _CACHE "
+    "_STORE_SLOTS _READ_SLOTS"
 )
 
 FITS = [

@@ -83,6 +83,13 @@ PRODUCTS = [
     dot(10240, 5120, 256, types="bf16 bf16 f32"),
     dot(1536, 1536, 80, "ab", batch=40),
     dot(20480, 384, 384, then="residual"),
+    dot(76800, 320, 128, then="residual"),
+    dot(10240, 2560, 2560, then="residual"),
+    dot(6144, 896, 3584, "ab", then="residual"),
+    # Few tiles and a long K, as in a weight's gradient.
+    dot(640, 2560, 10240, ""),
+    dot(896, 896, 12288, ""),
+    dot(1280, 3584, 6144, ""),
     # Thin, and so bound by memory.
     dot(1536, 64, 1536, batch=60),
     dot(1280, 96, 1280, "", batch=48),
@@ -105,6 +112,7 @@ PRODUCTS = [
     dot(5120, 640, 10001),
     convolution(48, 40, 192, 192),
     convolution(96, 20, 320, 256, then="residual"),
+    convolution(36, 64, 128, 192, then="residual"),
     convolution(40, 72, 64, 64, then="bias"),
     convolution(80, 10, 384, 384),
     convolution(24, 96, 24, 48, 5),

@@ -1,13 +1,15 @@
 """The performance model for the chain emitter.
 
 A step keeps the tensor cores busy with its products, and the issue slots with what lies between them. One
-warp group does those in turn. A block's several groups overlap them in part, and blocks that share a
-multiprocessor overlap their starts and ends as well. A mask that reads data is taken to skip nothing.
+warp group does those in turn, unless its steps overlap. A block's several groups overlap them in part, and
+blocks that share a multiprocessor overlap their starts and ends as well.
+
+A mask that reads data is taken to skip nothing.
 """
 
 import math
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 
 from xlab.cost.accesses import Placed
 from xlab.cost.hardware import WARP_GROUP
@@ -29,6 +31,8 @@ _SLOT, _ROW_SLOTS = 1.44, 100.0
 _IDLE_COLUMNS = 6.5
 #: The power of its number of warp groups by which a block is faster than one group would be.
 _OVERLAP = 0.59
+#: Where steps overlap, the part of the shorter of the two that hides behind the other.
+_HIDDEN = 0.6
 #: A step's waits, and a block's start and end.
 _STEP_US, _BLOCK_US = 0.14, 1.4
 #: How much slower a step is when its threads do their own copying, and when it waits for the L2 cache alone.
@@ -77,7 +81,8 @@ class ChainModel:
         )
         ends_us = _BLOCK_US / (4 if schedule.blocks else 1)
         groups = schedule.multiplying_threads / WARP_GROUP
-        alone_us = (products_us + between_us) / groups**_OVERLAP + steps * _STEP_US + ends_us
+        hidden_us = _HIDDEN * min(products_us * self._last_share(schedule), between_us) * schedule.overlaps
+        alone_us = (products_us + between_us - hidden_us) / groups**_OVERLAP + steps * _STEP_US + ends_us
         resident = min(schedule.resident, ceil_div(tiles, target.multiprocessors))
         tile_us = soft_maximum(4, products_us, between_us, cache_us, alone_us / resident)
         tile_us *= 1 if schedule.specialized else _UNIFORM
@@ -105,6 +110,23 @@ class ChainModel:
             serial_steps=max(round(steps), 1),
         )
 
+    def _last_share(self, schedule: ChainSchedule) -> float:
+        """The part of a step's products that come after its terms."""
+        loops = self.chain.loops
+        last = self._flops((fold.hero for loop in loops for fold in loop), schedule)
+        first = self._flops((each for loop in loops for each in self.chain.products_in(loop)), schedule)
+        return last / max(first + last, 1)
+
+    def _length(self, axis: str | None, schedule: ChainSchedule) -> int:
+        return self.chain.tile_size(axis, schedule) * self.chain.chunks(axis, schedule) if axis else 0
+
+    def _flops(self, heroes: Iterable[Hero], schedule: ChainSchedule) -> int:
+        length = partial(self._length, schedule=schedule)
+        products = (each for each in heroes if each.other)
+        return sum(
+            2 * schedule.m * length(x.along) * length(x.columns) * self.chain.passes(x) for x in products
+        )
+
     def _classifying_us(self, schedule: ChainSchedule) -> float:
         """The kernels that read the mask ahead of the chain."""
         chain, target = self.chain, self.target
@@ -130,17 +152,7 @@ class ChainModel:
         chain, (visited, masked) = self.chain, self._shares(schedule)
         walks = math.prod(each.extent for each in self.space.outer)
         steps = schedule.steps * walks * max(visited, 1 / schedule.steps)
-
-        def length(axis: str | None) -> int:
-            return chain.tile_size(axis, schedule) * chain.chunks(axis, schedule) if axis else 0
-
-        def flops(products: Iterable[Hero]) -> int:
-            return sum(
-                2 * schedule.m * length(x.along) * length(x.columns) * chain.passes(x)
-                for x in products
-                if x.other
-            )
-
+        length, flops = partial(self._length, schedule=schedule), partial(self._flops, schedule=schedule)
         columns = sum(length(each.axes[-1]) for each in chain.outputs if len(each.axes) == 2)
         stored = 0 if schedule.engine_stores else columns
         total, slots = float(flops(self.held_products)), schedule.m * (self.row_slots + _STORE_SLOTS * stored)

@@ -114,7 +114,7 @@ def _shapes(chain: Chain, start: ChainSchedule, tuning: Tuning) -> Iterator[Chai
             continue
         whole = replace(start, m=m, n=n, steps=ceil_div(length, n), resident=resident)
         filling = min(target.multiprocessors * resident // chain.tiles(whole), whole.steps // MIN_STEPS)
-        for parts in ({tuning.parts} if tuning.parts else {1, filling}) if can_split else {1}:
+        for parts in ({tuning.parts} if tuning.parts else {1, max(filling, 1)}) if can_split else {1}:
             each = ceil_div(whole.steps, min(max(parts, 1), MAX_PARTS))
             for overlaps in _overlaps(chain, start, tuning) if each > 1 else [False]:
                 yield replace(whole, parts=ceil_div(whole.steps, each), steps=each, overlaps=overlaps)
@@ -165,10 +165,10 @@ def _registers(chain: Chain, schedule: ChainSchedule) -> int:
         sums = [chain.tile_size(fold.hero.columns, schedule) // 2 for fold in loop if fold.hero.columns]
         # A term takes the place of the product that it comes from, once it has begun.
         terms = sum(2 * chain.passes(fold.hero) - 1 for fold in loop if fold.hero.other)
+        if schedule.overlaps:  # Those of the step before have a place of their own.
+            terms += sum(chain.passes(fold.hero) for fold in loop if fold.hero.other)
         beside = max(terms, 2 * len(chain.column_inputs) * schedule.specialized)
         step = len(chain.products_in(loop)) * schedule.n // 2 + beside * schedule.n // 8
-        if schedule.overlaps:  # The terms of the step before are still there when this one's begin.
-            step += sum(chain.passes(fold.hero) for fold in loop if fold.hero.other) * schedule.n // 8
         most = max(most, sum(sums) + step + sum(held))
     sides = sum(_tile_bytes(chain, schedule, each) for each in chain.staged(schedule).values())
     return most + BASE_REGISTERS + sides // (schedule.multiplying_threads * REGISTER_BYTES)
