@@ -5,10 +5,12 @@ import re
 from collections.abc import Sequence
 
 from xlab.hlo import ops
+from xlab.hlo.definitions import definition
 from xlab.hlo.ops import Op
 from xlab.hlo.shapes import AnyShape, Shape
 from xlab.hlo.syntax import values
 from xlab.hlo.syntax.scanner import Expected
+from xlab.hlo.values import Value
 
 #: Opcodes whose operations are booked as transcendentals, not as flops.
 TRANSCENDENTAL = frozenset(
@@ -101,6 +103,16 @@ def _window_reductions(window: ops.Window, result: Shape) -> int:
     return (math.prod(each.size for each in window) - 1) * result.elements
 
 
+def _products_in(value: Value) -> int:
+    """As for the same dots in HLO, masked scores count."""
+    found, pending = {value}, [value]
+    for each in pending:
+        pending += (new := set(each.operands) - found)
+        found |= new
+    dots = ((x, x.op.lhs_contracting) for x in found if isinstance(x.op, ops.Dot))
+    return sum(_dot(x.operands[0].array, summed, x.array) for x, summed in dots)
+
+
 def _from_text(op: ops.CustomCall | ops.Opaque, operands: Sequence[Shape], result: AnyShape) -> int | None:
     attributes = dict(op.attributes)
     name = op.target if isinstance(op, ops.CustomCall) else op.opcode
@@ -121,6 +133,9 @@ def _from_text(op: ops.CustomCall | ops.Opaque, operands: Sequence[Shape], resul
         groups = (int(attributes.get(f"{each}_group_count", 1)) for each in ("feature", "batch"))
         forward = ops.Convolution(input.element_type, window, axes, *groups)  # type: ignore[arg-type]
         return _convolution(forward, input, _first(result) if gradient is None else operands[gradient])
+    if name.startswith("__cudnn$fmha"):
+        defined = definition(op, [Value(ops.Parameter(n, each)) for n, each in enumerate(operands)])
+        return None if defined is None else _products_in(defined)
     match name:
         case "fft":
             lengths = values.INTEGERS.read(attributes["fft_length"])

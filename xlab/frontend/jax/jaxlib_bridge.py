@@ -13,6 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 from types import CodeType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -23,6 +24,9 @@ from xlab.hlo.types import ELEMENT_TYPES
 
 #: The target of the custom call that stands in for a large constant, followed by the constant's number.
 CAPTURED = "xlab.captured."
+
+#: 9.19, which has all that JAX asks for.
+_CUDNN_VERSION = 91900
 
 OWN_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
 
@@ -250,6 +254,17 @@ def _devices(info: Any) -> int:
     )
     counts = (mesh.size if isinstance(x, jax.P) else getattr(x, "num_devices", 1) for x in shardings)
     return max(counts, default=1)
+
+
+@contextmanager
+def assuming_cudnn() -> Iterator[None]:
+    """Let `implementation="cudnn"` trace anywhere. xlab expands that call, and needs no card for it."""
+    from jax._src.cudnn import fused_attention_stablehlo as attention
+
+    with patch.multiple(
+        attention, check_cudnn_version=lambda: _CUDNN_VERSION, check_compute_capability=lambda least: True
+    ):
+        yield
 
 
 @cache

@@ -6,6 +6,7 @@ import itertools
 import sys
 import traceback
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -141,7 +142,7 @@ def _lower(
             return (result, [changed[path] for path in mutated]) if mutated else result
 
         with_state.__name__ = name
-        with naming_layers():
+        with naming_layers(), jaxlib_bridge.assuming_cudnn() if platforms else nullcontext():
             traced = jax.jit(with_state, keep_unused=True, donate_argnums=donated, **shardings).trace(
                 *abstract, **keywords
             )

@@ -1,5 +1,6 @@
 """Ops and custom calls whose meaning is given by other ops. The interpreter and a pass both read it here.
 
+    cudnn           XLA's calls of cuDNN
     fourier         fft
     linear_algebra  cholesky, triangular-solve, and JAX's calls of LAPACK and cuSOLVER
     products        ragged, scaled and general dots
@@ -11,13 +12,19 @@ A definition takes an op and its operands as values, and gives the value of the 
 from collections.abc import Sequence
 
 from xlab.hlo import ops
-from xlab.hlo.definitions import fourier, linear_algebra, products, scalar
+from xlab.hlo.definitions import cudnn, fourier, linear_algebra, products, scalar
 from xlab.hlo.definitions.attributes import Attributes
 from xlab.hlo.shapes import Shape, ShapeError, same_but_for_layout
 from xlab.hlo.syntax.scanner import Expected
 from xlab.hlo.values import Value
 
-DEFINITIONS = fourier.DEFINITIONS | linear_algebra.DEFINITIONS | products.DEFINITIONS | scalar.DEFINITIONS
+DEFINITIONS = (
+    cudnn.DEFINITIONS
+    | fourier.DEFINITIONS
+    | linear_algebra.DEFINITIONS
+    | products.DEFINITIONS
+    | scalar.DEFINITIONS
+)
 
 
 def has_definition(op: ops.Op) -> bool:
