@@ -41,8 +41,9 @@ class Options:
         Both name instructions as the fusion pass finds them.
     argument_layouts, result_layouts: for each argument or result, its axes from fastest to slowest in
         memory, or None for row-major.
-    library, matmul: dots or convolutions, named in the same way, that must be cuBLASLt calls, or generated
-        kernels, whatever the predicted cost.
+    library, matmul: dots or convolutions, named in the same way, that must be calls of cuBLASLt or
+        cuDNN, or generated kernels, whatever the predicted cost.
+    use_cudnn: whether the planner may give convolutions to cuDNN. By default it may if that is installed.
     tuning: for dots or convolutions, named in the same way, choices that their generated kernels must take,
         as in {"dot.3": {"tile": "128x128x64", "stages": 3}}. The others are "parts" of a split K, "unit",
         "loads" and "cluster". The planner chooses what is left out, and refuses what cannot be.
@@ -77,6 +78,7 @@ class Options:
     result_layouts: tuple[MinorToMajor, ...] = ()
     library: tuple[str, ...] = ()
     matmul: tuple[str, ...] = ()
+    use_cudnn: bool | None = None
     tuning: tuple[tuple[str, _Choices], ...] = ()
     donate_argnums: tuple[int, ...] = ()
     memory_limit: int | None = None
@@ -306,6 +308,7 @@ _FORMS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "optimization_level": ("0, 1, 2 or 3", _level),
     "strict_math": _TRUTH,
     "enable_fast_min_max": _TRUTH,
+    "use_cudnn": ("True, False or None", lambda value: _checked(value, isinstance(value, bool | None))),
     "use_spmd_partitioning": _TRUTH,
     **{f"allow_spmd_sharding_propagation_to_{end}": _TRUTH for end in ("parameters", "output")},
     "argument_layouts": _LAYOUTS,

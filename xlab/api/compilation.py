@@ -16,7 +16,7 @@ from xlab.advice.adviser import Adviser
 from xlab.api.advice import adviser_of
 from xlab.api.history import History
 from xlab.api.xla_history import XlaHistory
-from xlab.cost.targets import Target, find_target
+from xlab.cost.targets import Target, find_target, with_cudnn
 from xlab.emitters import parallel
 from xlab.errors import Error, InvalidInputError
 from xlab.export import dumping
@@ -31,6 +31,7 @@ from xlab.hlo.arguments import check_arguments, check_arrays
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Module
 from xlab.hlo.parser import parse
+from xlab.libraries.cudnn.call import is_installed as cudnn_is_installed
 from xlab.libraries.library import LibraryPlan
 from xlab.libraries.registry import library_named
 from xlab.options import Options
@@ -98,6 +99,7 @@ def compile_for(
     if past := [number for number in options.donate_argnums if number >= count]:
         raise InvalidInputError(f"cannot donate parameter {past[0]}: {module.name} has only {count}")
     target = (card or default_target()) if options.target is None else find_target(options.target)
+    target = with_cudnn(target, cudnn_is_installed() if options.use_cudnn is None else options.use_cudnn)
     add_inputs(module, options._files())
     own: list[Any] = list(passes) if isinstance(passes, tuple | list) else [passes]
     entry_shapes(module, options)  # A wrong layout is an error now, and no pass's failure.
@@ -305,8 +307,8 @@ class Compilation(History):
     ) -> Compilation:
         """Compile again with these (producer, consumer) edges fused or split, or these passes left out.
 
-        The dots in `library` become cuBLASLt calls, and those in `matmul` generated kernels. So do those in
-        `tuning`, with the choices given: `{kernel: {"tile": "128x128x64", "stages": 3}}`. All add to this
+        The products in `library` become library calls, and those in `matmul` generated kernels. So do those
+        in `tuning`, with the choices given: `{kernel: {"tile": "128x128x64", "stages": 3}}`. All add to this
         compilation's own overrides, and win where the two disagree. The steps before the first difference are
         reused. A fusion that is illegal is left undone, with a warning that says why.
         """

@@ -161,6 +161,12 @@ class Region:
         place = {node.id: n for n, node in enumerate(self.members + self.inputs)}.__getitem__
         return (*map(_kind, self.members), None, *map(place, self._wiring), None, *map(place, self._written))
 
+    def behind_reshapes(self, id: int) -> int:
+        """The value whose memory this one is, as far as the members' reshapes go."""
+        while id in self.ids and isinstance(self.graph[id].op, ops.Reshape | ops.Bitcast):
+            id = self.graph[id].operands[0]
+        return id
+
     def readers(self, id: int) -> int:
         """How many times the members name `id` as an operand."""
         return self._wiring.count(id)

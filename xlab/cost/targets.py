@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import MISSING, asdict, dataclass, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ class Target:
     """A GPU as the planner sees it. Rates are per microsecond, and are what kernels reach, not peaks.
 
     If it is `calibrated`, its rates and latencies were measured by `xlab.calibrate`. Else they are estimates.
+    `has_cudnn` is no fact of the card: `Options.use_cudnn` sets it for one compilation.
     """
 
     name: str
@@ -41,6 +43,7 @@ class Target:
     load_latency_us: float = 0.36
     has_wgmma: bool = False
     calibrated: bool = False
+    has_cudnn: bool = False
 
     @property
     def label(self) -> str:
@@ -137,6 +140,12 @@ def find_target(name: str) -> Target:
         f"there is no target '{name}'; the targets are {', '.join(TARGETS)}, "
         f"and any file that xlab.calibrate wrote.{hint}"
     )
+
+
+@lru_cache(64)
+def with_cudnn(target: Target, has_cudnn: bool) -> Target:
+    """The same object each time, since plans are kept by their target."""
+    return target if target.has_cudnn == has_cudnn else replace(target, has_cudnn=has_cudnn)
 
 
 def write_target(target: Target, path: str | os.PathLike[str]) -> None:

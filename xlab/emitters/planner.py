@@ -5,6 +5,7 @@ Fusion asks here what is legal and what it would cost, and the emitters follow t
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import get_args
 
 from xlab.analysis.partitioner import outputs
 from xlab.cost.graph import Graph, Region
@@ -15,11 +16,12 @@ from xlab.cost.targets import Target
 from xlab.emitters.batch.plan import independent_parts, join
 from xlab.emitters.emitter import Emitter
 from xlab.emitters.grouped.plan import grouped_product
-from xlab.emitters.matmul.choice import is_tiled
+from xlab.emitters.matmul.choice import every_way, is_tiled
 from xlab.emitters.memcpy import plan_memcpy
 from xlab.emitters.registry import EMITTERS, emitter_named
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
+from xlab.hlo.marks import ProductEmitter
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.shapes import Shape
 from xlab.hlo.tuning import NO_TUNING, Tuning
@@ -36,6 +38,7 @@ LAUNCH_NOTHING = (
     ops.Parameter, ops.Constant, ops.Tuple, ops.GetTupleElement, ops.Bitcast, ops.OptimizationBarrier,
     ops.While, ops.Conditional, ops.Call,
 )  # fmt: skip
+_RIVALS = set(get_args(ProductEmitter))
 _NOTHING_TO_DO = Plan(emitter="loop", space=(("elements", 0),), launches=(), work=Work(), predicted_us=0)
 
 
@@ -108,6 +111,16 @@ def tunings(untuned: Plan, target: Target) -> list[Tuning]:
     return list(dict.fromkeys([NO_TUNING, *offered]))
 
 
+def rivals(region: Region, untuned: Plan) -> list[Plan]:
+    """A convolution's plan by the library if it is generated, or the other way round. Tunings can switch."""
+    if not any(
+        isinstance(node.op, ops.Convolution) and not node.instruction.marks.emitter for node in region.members
+    ):
+        return []
+    others = (each for each in every_way(region).values() if isinstance(each, Plan))
+    return [each for each in others if {each.emitter, untuned.emitter} == _RIVALS]
+
+
 def is_offered(tuning: Tuning, untuned: Plan, target: Target) -> bool:
     """Anyone can write a tuning into HLO text or a file of results. Only such a one is sure to be right."""
     return emitter_named(untuned.emitter).checks_tunings or tuning in tunings(untuned, target)
@@ -118,9 +131,14 @@ def can_stand_in(tuned: Plan, untuned: Plan, target: Target) -> bool:
     storage = dict(tuned.tuning).get("storage")
     if storage and tuned.kept and all(each != storage for _, each in tuned.kept):
         return False
-    return (tuned.emitter, tuned.in_place) == (untuned.emitter, untuned.in_place) and all(
-        each.threads <= MAX_BLOCK_THREADS and each.shared_bytes <= target.shared_bytes_per_block
-        for each in tuned.launches
+    is_alike = tuned.emitter == untuned.emitter or {tuned.emitter, untuned.emitter} == _RIVALS
+    return (
+        is_alike
+        and tuned.in_place == untuned.in_place
+        and all(
+            each.threads <= MAX_BLOCK_THREADS and each.shared_bytes <= target.shared_bytes_per_block
+            for each in tuned.launches
+        )
     )
 
 

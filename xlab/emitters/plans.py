@@ -15,6 +15,7 @@ from xlab.emitters.planner import (
     plan,
     plan_alone,
     region_of,
+    rivals,
 )
 from xlab.emitters.registry import emitter_named
 from xlab.hlo import ops
@@ -69,7 +70,13 @@ class Plans:
         under = partial(self._under, module, computation, instruction)
         found = under(marks.tuning if marks.insists else NO_TUNING)
         if marks.tuning != NO_TUNING and not marks.insists and isinstance(found, Plan):
-            tuned = under(marks.tuning) if is_offered(marks.tuning, found, self.target) else None
+            is_safe = is_offered(marks.tuning, found, self.target) or any(
+                is_offered(marks.tuning, each, self.target)
+                for each in rivals(
+                    region_of(module.computations, computation, instruction, self.target), found
+                )
+            )
+            tuned = under(marks.tuning) if is_safe else None
             found = tuned if isinstance(tuned, Plan) and can_stand_in(tuned, found, self.target) else found
         if isinstance(found, Plan) and isinstance(op, ops.Fusion):
             return as_aliased(found, instruction, module.computations[op.body])

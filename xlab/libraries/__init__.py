@@ -3,6 +3,7 @@
     library     the `Library` record: what one accepts, its price, a NumPy reference, and the call
     registry    every library
     cublaslt/   matrix products
+    cudnn/      convolutions
     routines/   FFTs, factorizations and solves, in cuFFT, cuBLAS, cuSOLVER, cuSPARSE and LAPACK
     callbacks   Python functions
 

@@ -3,12 +3,13 @@
 from weakref import WeakKeyDictionary
 
 from xlab.cost.graph import Node
-from xlab.libraries import callbacks, collectives, cublaslt
+from xlab.libraries import callbacks, collectives, cublaslt, cudnn
 from xlab.libraries.library import Library
 from xlab.libraries.routines import cublas, cufft, cusolver, cusparse, host
 
 LIBRARIES = [
     cublaslt.CUBLASLT,
+    cudnn.CUDNN,
     cufft.CUFFT,
     cublas.CUBLAS,
     cusolver.CUSOLVER,

@@ -26,6 +26,7 @@ from xlab.record.edges import edge_between, maker_of, trip_counts
 from xlab.record.logged import LoggedDecision
 from xlab.record.lookup import Lookup
 from xlab.record.names import Reference, identify
+from xlab.record.plans import Plan
 from xlab.record.record import Record
 from xlab.record.remedies import remedy
 from xlab.record.wording import format_bytes, listed, sentence
@@ -52,7 +53,7 @@ class Why:
     `rule` is the refusal's rule, or the move that fused the two. `bytes` is the traffic of an unfused edge,
     a write and a read on every trip of the loops around it. The two times are predictions, and None where
     nothing was priced. Asked about a producer alone, the verdict is on one of its users, and `others` holds
-    those on the rest.
+    those on the rest. For a convolution that cuDNN could run, `choice` says who does, with both prices.
     """
 
     producer: str
@@ -67,6 +68,7 @@ class Why:
     fused_us: float | None = None
     bytes: int = 0
     remedy: str = ""
+    choice: str = ""
     decision: Decision | None = None
     #: Where the log shows it, the move before which a refused edge could still be fused.
     turning_point: Decision | None = None
@@ -84,6 +86,7 @@ class Why:
         if self.bytes:
             sentences.append(f"The edge costs {format_bytes(self.bytes)} of memory traffic.")
         told = [" ".join(filter(None, [*sentences, self.remedy])), *map(str, self.others[:_USERS_TOLD])]
+        told += [self.choice] * bool(self.choice)
         if len(self.others) > _USERS_TOLD:
             told.append(f"It has {len(self.others) - _USERS_TOLD} more users: name one to hear about it.")
         return "\n".join(told)
@@ -107,7 +110,30 @@ def why(record: Record, producer: Reference, consumer: Reference | None = None) 
     if record.verdicts is not None:
         return record.verdicts.why(producer, consumer)
     first = identify(record, producer)
-    return why_between(record, first, None if consumer is None else identify(record, consumer))
+    verdict = why_between(record, first, None if consumer is None else identify(record, consumer))
+    return replace(verdict, choice=_choice(record, first)) if first.opcode == "convolution" else verdict
+
+
+def _choice(record: Record, convolution: Instruction) -> str:
+    for kernel in record.kernels:
+        op = kernel.instruction.op
+        inside = kernel.module.computations[op.body] if isinstance(op, Fusion) else [kernel.instruction]
+        if (own := next((x for x in inside if x.id == convolution.id), None)) is None:
+            continue
+        ways = record.alternatives(kernel)
+        theirs, ours, is_called = ways.get("cuDNN"), ways.get("matmul"), kernel.emitter == "library"
+        if theirs is None or not isinstance(ours, Plan):
+            break
+        cause = " as you asked" if own.marks.emitter else " since it was timed" * bool(kernel.plan.tuning)
+        told = f"It runs as {'a cuDNN call' if is_called else 'a generated kernel'}{cause}."
+        if not isinstance(theirs, Plan):
+            return f"{told} cuDNN cannot take on all that is fused with it."
+        is_close = not (cause or is_called) and theirs.predicted_us < ours.predicted_us
+        return (
+            f"{told} Predicted: {theirs.predicted_us:.1f} µs in cuDNN, {ours.predicted_us:.1f} µs generated."
+            + " The library is called only for a clear gain." * is_close
+        )
+    return ""
 
 
 def why_between(

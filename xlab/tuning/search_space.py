@@ -1,9 +1,9 @@
-"""What the autotuner may try for one kernel: the plans that its emitter's tunings lead to."""
+"""What the autotuner may try for one kernel: the plans that its emitter's tunings, or a rival's, lead to."""
 
 from dataclasses import replace
 
 from xlab.cost.targets import Target
-from xlab.emitters.planner import can_stand_in, plan_alone, tunings
+from xlab.emitters.planner import can_stand_in, plan_alone, region_of, rivals, tunings
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Module
 from xlab.hlo.tuning import Tuning
@@ -15,7 +15,8 @@ def candidate_plans(kernel: Module, target: Target) -> dict[Tuning, Plan]:
     own = plan_alone(kernel.computations, kernel.entry, kernel.entry.root, target)
     plans: dict[Tuning, Plan] = {}
     if isinstance(own, Plan):
-        for tuning in tunings(own, target):
+        others = rivals(region_of(kernel.computations, kernel.entry, kernel.entry.root, target), own)
+        for tuning in dict.fromkeys(x for each in (own, *others) for x in tunings(each, target)):
             plan = plan_alone(kernel.computations, kernel.entry, kernel.entry.root, target, tuning)
             if isinstance(plan, Plan) and can_stand_in(plan, own, target) and plan not in plans.values():
                 plans[tuning] = plan

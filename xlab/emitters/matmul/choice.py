@@ -6,6 +6,7 @@ is for products too thin to fill a tile, such as a depthwise convolution.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from xlab.analysis.products import Contraction
@@ -14,6 +15,7 @@ from xlab.cost.refusals import Refused
 from xlab.emitters.emitter import Candidate
 from xlab.emitters.loop.plan import plan_loop
 from xlab.emitters.matmul.plan import arithmetic_for, plan_matmul, tile_region
+from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.tuning import NO_TUNING, Tuning
 from xlab.libraries.registry import library_for
@@ -22,6 +24,9 @@ from xlab.record.plans import Plan
 
 #: With nothing to fuse, a kernel is generated only if it takes under this part of the library's time.
 CLEAR_WIN = 0.6
+#: A convolution goes to the library only if that takes under this part of a generated kernel's time. The
+#: library's engines vary more than the model knows, and each takes a while to build.
+CLEAR_LOSS = 0.05
 _WORTH_TILING: dict[object, bool] = {}
 
 
@@ -30,6 +35,8 @@ def is_tiled(node: Node) -> bool:
     if not isinstance(node.op, Contraction) or node.instruction.marks.emitter == "loop":
         return False
     if node.instruction.marks.emitter == "matmul" and arithmetic_for(node):
+        return True
+    if node.instruction.marks.emitter == "library" and library_for(node):
         return True
     key = (node.op, node.graph.target, *(node.graph[id].leaves[0] for id in node.operands))
     if key not in _WORTH_TILING:
@@ -70,8 +77,10 @@ def _ways(region: Region, products: list[Node], tuning: Tuning) -> Iterator[Call
     called = partial(library.plan, region, hero, tuning)
     if not matmul or forced == "library" or tuning in library.tunings:
         yield called
-    elif tuning != NO_TUNING:  # A tuning is for the emitter that was chosen without it.
+    elif tuning != NO_TUNING:
         yield generated
+    elif isinstance(hero.op, ops.Convolution):
+        yield partial(_unless_clearly_slower, generated, called)
     elif len(region.members) == 1:
         ours, theirs = generated(), called()
         yield lambda: ours if ours.predicted_us < CLEAR_WIN * theirs.predicted_us else theirs
@@ -96,6 +105,14 @@ def every_way(region: Region) -> dict[str, Plan | Refusal]:
         except Refused as refused:
             found[name] = refused.refusal
     return found
+
+
+def _unless_clearly_slower(generated: Callable[[], Plan], called: Callable[[], Plan]) -> Plan:
+    ours = generated()
+    with suppress(Refused):
+        if (theirs := called()).predicted_us < CLEAR_LOSS * ours.predicted_us:
+            return theirs
+    return ours
 
 
 def _refuse(refusal: Refusal) -> None:

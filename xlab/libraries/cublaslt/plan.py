@@ -109,7 +109,7 @@ def plan_product(region: Region, hero: Node, tuning: Tuning) -> LibraryPlan:
     lhs, rhs = (region.graph[id].leaves[0] for id in hero.operands)
     gemm, folded = as_gemm(dot, lhs, rhs, target), _epilogue(region, hero)
     assert gemm is not None
-    operands = [_behind_reshapes(region, id) for id in hero.operands]
+    operands = list(map(region.behind_reshapes, hero.operands))
     if folded is None or not region.ids.isdisjoint(operands):
         reason = Reason(
             "'{name}' is a call to NVIDIA's cuBLASLt library, which cannot take on this work too",
@@ -176,12 +176,6 @@ def _flops_per_us(product: MatrixProduct, target: Target) -> float:
     )
     slowdown = _UNALIGNED_SLOWDOWN.get(math.gcd(VECTOR_BYTES, *pitches), 1)
     return target.matrix_flops_per_us * 2 / type.bytes / slowdown  # The target's rate is for 2-byte types.
-
-
-def _behind_reshapes(region: Region, id: int) -> int:
-    while id in region.ids and isinstance(region.graph[id].op, ops.Reshape | ops.Bitcast):
-        id = region.graph[id].operands[0]
-    return id
 
 
 def _matrices(

@@ -20,12 +20,15 @@ from dataclasses import replace
 from xlab.analysis.control_flow import launching_computations
 from xlab.analysis.products import Contraction
 from xlab.cost.graph import Graph
+from xlab.cost.targets import with_cudnn
 from xlab.emitters.matmul.plan import arithmetic_for
 from xlab.errors import InvalidInputError, did_you_mean
+from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.marks import ProductEmitter
 from xlab.hlo.module import Module
 from xlab.hlo.tuning import tuning_from
+from xlab.libraries.cudnn.plan import graph_of
 from xlab.libraries.registry import library_for
 from xlab.passes.context import Context
 from xlab.passes.fusion.groups import FREE, WAITING, Group, Grouping
@@ -53,11 +56,14 @@ def force_emitters(editor: Editor, context: Context) -> Module:
             hint = did_you_mean(name, products)
             raise InvalidInputError(f"the fusion pass finds no dot or convolution named '{name}'.{hint}")
         home, product = products[name]
-        node = Graph(module.computations, home, context.target)[product.id]
+        node = Graph(module.computations, home, with_cudnn(context.target, True))[product.id]
         if not (library_for(node) if emitter == "library" else arithmetic_for(node)):
             operands = " and ".join(str(each.shape) for each in home.operands(product))
             who = "cuBLASLt" if emitter == "library" else "the matmul emitter"
-            raise InvalidInputError(f"{who} cannot compute {product.describe()} of {operands}")
+            why = ""
+            if emitter == "library" and isinstance(product.op, ops.Convolution):
+                who, why = "cuDNN", f": {graph_of(node)}"
+            raise InvalidInputError(f"{who} cannot compute {product.describe()} of {operands}{why}")
         tuning = tunings.get(name) or product.marks.tuning
         marked = editor.update(product, marks=replace(product.marks, emitter=emitter, tuning=tuning))
         editor.log(

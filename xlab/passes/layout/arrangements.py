@@ -51,7 +51,8 @@ def convolutions(editor: Editor) -> Iterator[Existing[ops.Convolution]]:
 
 def must_stay_whole(convolution: Existing, context: Context) -> bool:
     """Whether the user chose its emitter, and so expects to find a convolution under its name."""
-    return convolution.name in context.options.matmul or bool(convolution.instruction.marks.emitter)
+    named = context.options.matmul + context.options.library
+    return convolution.name in named or bool(convolution.instruction.marks.emitter)
 
 
 def fastest(

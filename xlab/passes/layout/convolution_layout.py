@@ -32,6 +32,8 @@ from xlab.passes.layout.pricing import WORTHWHILE, kernel_us
 
 def lay_out_convolutions(editor: Editor, context: Context) -> None:
     for each in convolutions(editor):
+        if each.name in context.options.library:  # What suits a generated kernel need not suit cuDNN.
+            continue
         copy_us = partial(_copy_us, context.target)
         alone = Value(each.op, *each.operands)
         now_us = kernel_us(alone, context.target) + sum(map(copy_us, each.operands))
