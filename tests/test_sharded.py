@@ -81,8 +81,10 @@ def test_the_command_line_says_that_a_dump_is_one_devices(capsys):
     assert main(["opt", str(archive("accidental_gather"))]) == 0 and SHARE in capsys.readouterr().err
 
 
-def test_a_second_opinion_counts_the_calls_that_it_keeps_as_xlas_side_does():
-    theirs = opened("cudnn_attention_grad")
+def test_a_second_opinion_counts_the_calls_that_it_keeps_as_xlas_side_does(tmp_path):
+    for file in unpack("cudnn_attention_grad", tmp_path).iterdir():  # With dropout, no other ops define it.
+        file.write_bytes(file.read_bytes().replace(b"fmhaSoftmax", b"fmhaSoftmaxDropout"))
+    theirs = xlab.load_history(tmp_path)
     ours = theirs.second_opinion()
     calls = [
         [(x["flops"], x["bytes"]) for x in each.rows("kernels") if x["at_least"]] for each in (theirs, ours)
