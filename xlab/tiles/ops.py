@@ -347,9 +347,11 @@ def transform(part: Part, kind: type, change: Callable[[Any], Any]) -> Part:
     """`part`, which is an operation or anything in one, with `change` applied to each piece of that kind."""
     if isinstance(part, kind):
         return change(part)
+    if isinstance(part, Constraint):
+        return part._replace(expr=transform(part.expr, kind, change))  # type: ignore[return-value]
     if isinstance(part, tuple):
         return tuple(transform(each, kind, change) for each in part)  # type: ignore[return-value]
-    if isinstance(part, Op | Access | Slot | Constraint):
+    if isinstance(part, Op | Access | Slot):
         record: Any = part
         return replace(
             record, **{x.name: transform(getattr(part, x.name), kind, change) for x in fields(record)}
