@@ -1,47 +1,31 @@
-"""Every emitter. To add one, give it a folder, and list its record here."""
+"""Every emitter. To add one, give it a folder, and a line here that names its record."""
 
-from xlab.emitters import (
-    batch,
-    chain,
-    column,
-    depthwise,
-    grouped,
-    histogram,
-    library,
-    loop,
-    matmul,
-    memcpy,
-    radix_sort,
-    row,
-    scan,
-    sort,
-    top_k,
-    transpose,
-    update,
-)
+from pkgutil import resolve_name
+
 from xlab.emitters.emitter import Emitter
 
 #: The planner asks them in this order, so the specialists come before the loop, which takes almost anything.
-EMITTERS = [
-    grouped.GROUPED,
-    chain.CHAIN,
-    library.LIBRARY,
-    matmul.MATMUL,
-    top_k.TOP_K,
-    radix_sort.RADIX_SORT,
-    sort.SORT,
-    scan.SCAN,
-    histogram.HISTOGRAM,
-    update.SCATTER,
-    update.UPDATE,
-    row.ROW,
-    column.COLUMN,
-    depthwise.DEPTHWISE,
-    loop.LOOP,
-    transpose.TRANSPOSE,
-    batch.BATCH,
-    memcpy.MEMCPY,
+_RECORDS = [
+    "grouped:GROUPED",
+    "chain:CHAIN",
+    "library:LIBRARY",
+    "matmul:MATMUL",
+    "top_k:TOP_K",
+    "radix_sort:RADIX_SORT",
+    "sort:SORT",
+    "scan:SCAN",
+    "histogram:HISTOGRAM",
+    "update:SCATTER",
+    "update:UPDATE",
+    "row:ROW",
+    "column:COLUMN",
+    "depthwise:DEPTHWISE",
+    "loop:LOOP",
+    "transpose:TRANSPOSE",
+    "batch:BATCH",
+    "memcpy:MEMCPY",
 ]
+EMITTERS: list[Emitter] = [resolve_name(f"xlab.emitters.{each}") for each in _RECORDS]
 
 _UNKNOWN = Emitter(name="unknown", help="")
 

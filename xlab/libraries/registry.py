@@ -1,23 +1,23 @@
-"""Every library. To add one, give it a file or a folder, and list its record here."""
+"""Every library. To add one, give it a file or a folder, and a line here that names its record."""
 
+from pkgutil import resolve_name
 from weakref import WeakKeyDictionary
 
 from xlab.cost.graph import Node
-from xlab.libraries import callbacks, collectives, cublaslt, cudnn
 from xlab.libraries.library import Library
-from xlab.libraries.routines import cublas, cufft, cusolver, cusparse, host
 
-LIBRARIES = [
-    cublaslt.CUBLASLT,
-    cudnn.CUDNN,
-    cufft.CUFFT,
-    cublas.CUBLAS,
-    cusolver.CUSOLVER,
-    cusparse.CUSPARSE,
-    host.LAPACK,
-    callbacks.PYTHON,
-    collectives.NCCL,
+_RECORDS = [
+    "cublaslt:CUBLASLT",
+    "cudnn:CUDNN",
+    "routines.cufft:CUFFT",
+    "routines.cublas:CUBLAS",
+    "routines.cusolver:CUSOLVER",
+    "routines.cusparse:CUSPARSE",
+    "routines.host:LAPACK",
+    "callbacks:PYTHON",
+    "collectives:NCCL",
 ]
+LIBRARIES: list[Library] = [resolve_name(f"xlab.libraries.{each}") for each in _RECORDS]
 #: Fusion asks about each instruction again in every kernel that it tries.
 _ACCEPTED_BY: WeakKeyDictionary[Node, Library | None] = WeakKeyDictionary()
 

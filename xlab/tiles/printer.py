@@ -112,10 +112,10 @@ class _Printer:
                 return str(value)
             case Expr():
                 return self.expr(value)
-            case tuple():
-                return f"[{', '.join(map(self.value, value))}]"
             case Constraint(x, low, high):
                 return f"{low} <= {self.expr(x)} <= {high}"
+            case tuple():
+                return f"[{', '.join(map(self.value, value))}]"
             case Tile(type, axes, layout):
                 sizes = ", ".join(f"{axis}={size}" for axis, size in axes)
                 return f"{type}({sizes})" + (f" @ {self.layouts[layout]}" if layout else "")
