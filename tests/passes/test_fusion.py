@@ -100,6 +100,40 @@ def test_a_row_sum_cannot_be_used_in_another_row():
     assert [each.rule for each in refused(compilation).values()] == ["reduction_read_elsewhere"]
 
 
+def checked(function, *sizes):
+    arrays = [np.random.default_rng(n).standard_normal(each, np.float32) for n, each in enumerate(sizes)]
+    compilation = xlab.explore(function, *arrays)
+    assert_close(compilation.run(*arrays, on="simulator"), function(*map(jnp.asarray, arrays)))
+    return compilation
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2, 3), (2, 0, 1, 3), (2, 1, 0, 3)])
+def test_a_row_sum_can_be_used_behind_a_transpose_of_the_rows(order):
+    def function(x):
+        y = jnp.exp(x.transpose(order) - x.max(3).transpose(order[:3])[..., None])
+        return y / y.sum(3, keepdims=True)
+
+    assert emitters(checked(function, (3, 4, 5, 201))) == ["row"]
+
+
+def test_products_with_one_vector_share_a_kernel():
+    compilation = checked(
+        lambda x, a, b: (jnp.tanh(x @ a / 20), jnp.tanh(x @ b / 20)), (256,), (256, 64), (256, 64)
+    )
+    assert emitters(compilation) == ["column"]
+
+
+def test_pairs_of_small_kernels_are_batched_only_if_they_recur():
+    def layers(count, x):
+        for _ in range(count):
+            a, b = jax.lax.optimization_barrier((jnp.sin(x[:100]), jnp.cos(x[100:])))
+            x = jax.lax.optimization_barrier(jnp.concatenate([b, a]))
+        return x
+
+    assert "batch" not in emitters(checked(lambda x: layers(2, x), (300,)))
+    assert emitters(checked(lambda x: layers(4, x), (300,))).count("batch") == 4
+
+
 def test_a_long_chain_is_not_recomputed_under_a_broadcast():
     def function(x, y):
         for n in range(125):

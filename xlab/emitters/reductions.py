@@ -7,12 +7,13 @@ whatever depends on one is a *final* output, computed per column at the very end
 a hero too, whose results can be used in the same walk.
 """
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from xlab.analysis.affine import Expr, linearize, variable
+from xlab.analysis.affine import Expr, FloorDiv, Mod, linearize, variable
 from xlab.analysis.indexing import reduced_index
 from xlab.analysis.indexing_map import IndexingMap, indexing_map
 from xlab.cost.accesses import Accesses, Placed, follow, in_order
@@ -133,9 +134,14 @@ def find_domain(region: Region, found: Reductions) -> tuple[Domain, Accesses]:
         if node.id not in heroes:
             return None
         own = row * columns + column if node.id in scans else row if node.id in row_heroes else result
-        if any(linearize(each.results, node.sizes) is not own for each in maps):
+        (wanted, *others) = {linearize(each.results, node.sizes) for each in maps}
+        if wanted is own and not others:
+            return heroes[node.id]
+        # Behind a transpose, each row needs the result of one other row, and can fold that one instead.
+        if others or node.id not in row_heroes or not _permutes(wanted, row, maps):
             raise Refused(_read_elsewhere(node))
-        return heroes[node.id]
+        row_heroes[node.id] = _operand_index(node, wanted, column)
+        return row_heroes[node.id]
 
     def placed(some: dict[int, IndexingMap]) -> tuple[Placed, ...]:
         return tuple(Placed(id, x, max(walk[k] for k in region.graph[id].operands)) for id, x in some.items())
@@ -158,6 +164,14 @@ def hero_slots(region: Region, domain: Domain) -> dict[int, float]:
 def value_bytes(region: Region, heroes: Collection[Placed]) -> list[int]:
     """The width of each value that these heroes accumulate."""
     return [leaf.element_type.bytes for each in heroes for leaf in region.graph[each.id].leaves]
+
+
+def _permutes(position: Expr, row: Expr, maps: Collection[IndexingMap]) -> bool:
+    """Whether `position` is the digits of `row` in another order."""
+    digits = all(isinstance(atom, FloorDiv | Mod) and k > 0 for atom, k in position.terms)
+    if not digits or position.variables != row.variables or any(each.constraints for each in maps):
+        return False
+    return math.prod(atom.high + 1 for atom, _ in position.terms) == position.high + 1 == row.high + 1
 
 
 def _operand_index(node: Node, kept: Expr, reduced: Expr) -> IndexingMap:

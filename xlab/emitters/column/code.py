@@ -15,11 +15,15 @@ from collections.abc import Callable, Sequence
 
 from xlab.analysis.affine import Expr, variable
 from xlab.cost.accesses import Placed
+from xlab.cost.hardware import WARP
 from xlab.emitters.column.plan import ColumnPlan, Columns, Finish
 from xlab.gpu.builder import Scalar, both, counter_type
 from xlab.gpu.elemental import Accumulator, Elements, Value
 from xlab.gpu.folding import Fold, load_all, partial_results, store_all
 from xlab.gpu.launches import Open, Place, place
+
+#: A block with more rows of threads than a warp has lanes folds this many rows at each barrier, and not two.
+TALL_FAN_IN = 8
 
 
 def emit_column(open: Open, plan: ColumnPlan) -> None:
@@ -103,16 +107,18 @@ def _fold_columns(
 
     boards = [fold.shared(thread.launch.threads * shape.vector) for fold in folds] if shape.height > 1 else []
     mine, upper = thread.thread_id * shape.vector, shape.height
-    while upper > 1:  # The upper half of the threads hands its results to the lower half, and drops out.
-        with thread.when((y >= upper // 2) & (y < upper)):
+    while upper > 1:  # The upper rows of threads hand their results to the lower ones, and drop out.
+        lower = max(upper // (TALL_FAN_IN if shape.height > WARP else 2), 1)
+        with thread.when((y >= lower) & (y < upper)):
             for board, accumulator in zip(boards, accumulators, strict=True):
                 store_all(code, board, mine, accumulator.get(), shape.vector)
         thread.barrier()
-        upper //= 2
-        with thread.when(y < upper):
+        with thread.when(y < lower):
             for fold, board, accumulator in zip(folds, boards, accumulators, strict=True):
-                other = load_all(code, board, mine + upper * shape.width * shape.vector, shape.vector)
-                accumulator.set(fold.combine(accumulator.get(), other))
+                for above in range(lower, upper, lower):
+                    other = load_all(code, board, mine + above * shape.width * shape.vector, shape.vector)
+                    accumulator.set(fold.combine(accumulator.get(), other))
+        upper = lower
     return columns, part, y.equals(0), [each.get() for each in accumulators]
 
 

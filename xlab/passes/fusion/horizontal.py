@@ -33,7 +33,8 @@ from xlab.record.plans import Plan
 SMALL_US = 7
 #: How many levels a kernel may wait for company, keeping its operands alive.
 MAX_DELAY = 8
-#: Outside loops, fewer kernels than this are left apart: the saving is slight, and they read better that way.
+#: Fewer kernels than this are left apart, as the saving is slight and they read better that way. That does
+#: not hold in a loop, or where there are this many such sets, as in a model's layers.
 MIN_KERNELS = 4
 #: The most arrays that one batch reads and writes.
 MAX_BUFFERS = 400
@@ -46,10 +47,13 @@ def horizontal_fusion(editor: Editor, context: Context) -> None:
     looped = {each.op.body for each in module.instructions() if isinstance(each.op, ops.While)}
     for computation in launching_computations(module):
         is_looped = computation.name in looped
-        for batch in _batches(computation, _small_kernels(module, computation, context.plans), is_looped):
+        small = _small_kernels(module, computation, context.plans)
+        batches = [each for each in _batches(computation, small, is_looped) if len(each) > 1]
+        least = 2 if is_looped or len(batches) >= MIN_KERNELS else MIN_KERNELS
+        for batch in batches:
             kernels, plans = zip(*batch, strict=True)
             plan, apart = plan_batch(plans, context.target), sum(each.predicted_us for each in plans)
-            if plan and len(batch) >= (2 if is_looped else MIN_KERNELS) and plan.predicted_us < apart:
+            if plan and len(batch) >= least and plan.predicted_us < apart:
                 reason = Reason(
                     "{n} independent kernels are predicted to take {one:.1f} µs as one, not {apart:.1f} µs",
                     n=len(batch),

@@ -18,6 +18,8 @@ from xlab.record.decisions import Candidate, Refusal
 NEAREST = 8
 #: Siblings must share at least this part of what one of them reads.
 SHARED_PART = 1 / 8
+#: Reductions of one shape may share less, if they take under so many launches' time: saving one then counts.
+SHORT_LAUNCHES = 100
 #: How much slower a user may be predicted to run with a reshape or a constant in it.
 FREE_TOLERANCE = 0.1
 LEAST_SAVING_US = 1e-3
@@ -37,6 +39,8 @@ class Search:
         self.moves, self.grouping, self.graph = moves, moves.grouping, moves.graph
         self.log = DecisionLog(self.grouping)
         self._queue: list[_Entry] = []
+        self._short_us = SHORT_LAUNCHES * self.graph.target.launch_us
+        self._folds = frozenset(node.id for node in self.graph.values() if node.fold)
         self._serial = itertools.count()
         #: A move near the top of the queue is passed over many times.
         self._candidate = lru_cache(8 * QUEUE_SHOWN)(self.log.candidate)
@@ -167,8 +171,12 @@ class Search:
         sizes = {id: self.graph[id].bytes for id in group.inputs}
         least = SHARED_PART * sum(sizes.values())
         for id, size in sizes.items():
-            if size >= least and self.graph[id].elements > 1 and group.plan is not FREE:
+            if self.graph[id].elements == 1 or group.plan is FREE:
+                continue
+            if size >= least:
                 yield from (each for each in self.grouping.readers_near(id, group) if each.plan is not FREE)
+            elif group.predicted_us < self._short_us and not group.members.isdisjoint(self._folds):
+                yield from (x for x in self.grouping.readers_near(id, group) if _are_alike(x, group))
 
     def _push(self, move: Move | Refusal | None) -> None:
         if _saves_time(move):
@@ -231,6 +239,11 @@ class Search:
 
 def _saves_time(move: Move | Refusal | None) -> TypeGuard[Move]:
     return isinstance(move, Move) and move.saved_us > LEAST_SAVING_US
+
+
+def _are_alike(first: Group, second: Group) -> bool:
+    a, b = first.plan, second.plan
+    return a is not None and b is not None and (a.emitter, a.space) == (b.emitter, b.space)
 
 
 def _nearest(group: Group, others: Iterable[Group]) -> list[Group]:
