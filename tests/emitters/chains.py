@@ -12,10 +12,10 @@ from xlab.cost.targets import TARGETS, write_target
 f32 = jnp.float32
 
 
-def slow_memory(folder, name="h100", multiprocessors=4):
+def slow_memory(folder, name="h100", multiprocessors=4, **rates):
     """A card on which even a small product is worth not storing, and few blocks fill it."""
     target, path = TARGETS[name], folder / f"slow_{name}_{multiprocessors}.json"
-    changes = {"bytes_per_us": 10.0, "multiprocessors": multiprocessors, "calibrated": False}
+    changes = {"bytes_per_us": 10.0, "multiprocessors": multiprocessors, "calibrated": False} | rates
     write_target(dataclasses.replace(target, name=f"slow {name}", **changes), path)
     return str(path)
 

@@ -47,7 +47,9 @@ def positions_kept(reducer: Computation, value: int, trials: Iterable[Trial]) ->
         with np.errstate(all="ignore"):
             for each in reducer:
                 if isinstance(each.op, ops.Parameter):
-                    found[each.id] = np.asarray(arguments[each.op.number]).astype(each.array.element_type.dtype)
+                    found[each.id] = np.asarray(arguments[each.op.number]).astype(
+                        each.array.element_type.dtype
+                    )
                 else:
                     found[each.id] = each.op.evaluate(*(found[id] for id in each.operands))
         kept.append(int(found[reducer.root_id][1 - value]))

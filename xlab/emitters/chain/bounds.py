@@ -2,8 +2,8 @@
 
 `classify` evaluates the mask at every element, so it may come from indices or from data. It runs once for
 each tile of the mask, which usually many of the chain's blocks share. `bound` then finds, for each row of
-tiles, the first and the last that are needed. If the mask has caps, `measure` looks for an operand that is too
-large for them, and then every tile of that batch is needed.
+tiles, the first and the last that are needed. If the mask has caps, `measure` looks for an operand that is
+too large for them, and then every tile of that batch is needed.
 """
 
 import math
@@ -14,7 +14,13 @@ from xlab.cost.hardware import WARP
 from xlab.emitters.chain.masks import Mask, limited_operands
 from xlab.emitters.chain.plan import Chain
 from xlab.emitters.chain.schedule import ChainSchedule
-from xlab.emitters.chain.scratch import bound_variables, class_rows, class_variables, measured_shares, scratch_at
+from xlab.emitters.chain.scratch import (
+    bound_variables,
+    class_rows,
+    class_variables,
+    measured_shares,
+    scratch_at,
+)
 from xlab.emitters.chain.writer import Writer
 from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import F32, PRED, S32
@@ -94,7 +100,9 @@ def bound(chain: Chain, schedule: ChainSchedule, mask: Mask) -> Kernel:
             writer.apply(name, "maximum", name, writer.apply(counted, "multiply", counted, needed))
     writer.body.append(ops.For(piece, tuple(body)))
     if measured_shares(chain, mask):
-        everything = writer.apply("everything", "multiply", _too_large(writer, mask), writer.full("all", steps, S32, axes))
+        everything = writer.apply(
+            "everything", "multiply", _too_large(writer, mask), writer.full("all", steps, S32, axes)
+        )
         for name in ends:
             writer.apply(name, "maximum", name, everything)
     from_end, stop = (writer.add(ops.Reduce(f"most_{x}", x, opcode="maximum"), S32, ["one"]) for x in ends)
@@ -117,8 +125,12 @@ def measure(chain: Chain, schedule: ChainSchedule, mask: Mask) -> Kernel:
         place = delinearize(element % math.prod(sizes), sizes)
         index = array.at.index.substitute(dict(zip(map(space.variable, array.axes), place, strict=True)))
         with writer.nested() as body:
-            loaded = writer.add(ops.Map(writer.name("operand"), ops.Access(array.at.id, index)), array.type, axes)
-            writer.apply(largest, "maximum", largest, writer.apply("size", "abs", writer.converted(loaded, F32)))
+            loaded = writer.add(
+                ops.Map(writer.name("operand"), ops.Access(array.at.id, index)), array.type, axes
+            )
+            writer.apply(
+                largest, "maximum", largest, writer.apply("size", "abs", writer.converted(loaded, F32))
+            )
         writer.body.append(ops.For(piece, tuple(body), unrolled=True))
     most = writer.add(ops.Reduce("most", largest, opcode="maximum"), F32, ["one"])
     excess = writer.apply("excess", "subtract", most, writer.full("limit", limit, F32, ["one"]))

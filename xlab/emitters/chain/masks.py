@@ -40,8 +40,15 @@ class Mask:
     #: By a tile's rows and the most rows of tiles. Pricing asks again for every length of step.
     samples: dict[tuple[int, int], np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
+    @property
+    def values(self) -> list[Placed]:
+        """What a kernel asks for, or supplies, to act on this mask."""
+        return [self.predicate, *(each.value for each in self.residues), *(each.value for each in self.caps)]
+
     def residues_per(self, per: str, loop: Loop) -> list[tuple[Fold, Placed]]:
-        return [(fold, x.value) for fold in loop for x in self.residues if (x.hero, x.per) == (fold.hero.id, per)]
+        return [
+            (fold, x.value) for fold in loop for x in self.residues if (x.hero, x.per) == (fold.hero.id, per)
+        ]
 
     def other_guards(self, loop: Loop) -> list[Guard]:
         """Those that may let a term by in a skipped tile, as dropout's does."""
@@ -55,7 +62,9 @@ class Mask:
 def find_mask(space: Space, loops: Sequence[Loop]) -> Mask | None:
     """Of the predicates that would serve, the one that is known to skip the most."""
     folds = tuple(fold for loop in loops for fold in loop)
-    masks = (_mask(space, folds, x, on) for x in dict.fromkeys(_predicates(space, folds)) for on in (True, False))
+    masks = (
+        _mask(space, folds, x, on) for x in dict.fromkeys(_predicates(space, folds)) for on in (True, False)
+    )
     found = [each for each in masks if each and not (space.outer and each.may_go_back(folds))]
     return min(found, key=lambda x: (tile_shares(space, x, 128, 128)[0], len(x.caps)), default=None)
 
@@ -73,7 +82,9 @@ def _mask(space: Space, folds: Loop, predicate: Placed, on: bool) -> Mask | None
 def limited_operands(space: Space, mask: Mask) -> list[Placed]:
     """What must be within a limit for the mask's caps to hold."""
     products = (hero for cap in mask.caps for hero in space.heroes_behind(cap.value) if hero.other)
-    return list(dict.fromkeys(x for each in products for x in (each.term, each.other) if x and space.is_input(x)))
+    return list(
+        dict.fromkeys(x for each in products for x in (each.term, each.other) if x and space.is_input(x))
+    )
 
 
 def tile_shares(space: Space, mask: Mask, m: int, n: int) -> tuple[float, float]:
@@ -86,7 +97,7 @@ def tile_shares(space: Space, mask: Mask, m: int, n: int) -> tuple[float, float]
 
 
 def tile_classes(space: Space, mask: Mask, m: int, n: int, most_rows: int) -> np.ndarray:
-    """For some rows of tiles: 0 if the mask is off in all that is sampled of a tile, 2 if it is on, else 1."""
+    """For some rows of tiles: 0 where the mask is off in all of a tile's sample, 2 if it is on, else 1."""
     if (m, most_rows) not in mask.samples:
         mask.samples[m, most_rows] = _some_and_every(space, mask, m, most_rows)
     (some, every), starts = mask.samples[m, most_rows], np.arange(0, space.sizes["n"], n)

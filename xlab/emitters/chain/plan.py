@@ -156,11 +156,12 @@ class ChainPlan(Plan):
     def boundaries(self) -> frozenset[int]:
         folds = [fold for loop in self.chain.loops for fold in loop]
         shifted = {fold.shift.value.id for fold in folds if fold.shift}
-        masks = {self.chain.mask.predicate.id} if self.chain.mask else set()
+        matched = {at.id for fold in folds if fold.match for at in (fold.match.predicate, fold.match.value)}
+        masks = {at.id for at in self.chain.mask.values} if self.chain.mask else set()
         guards = {at.id for fold in folds for guard in fold.guards for at, _ in guard}
         terms = (self.chain.unrounded(x.hero.term) for x in folds if x.hero.other and self.schedule.overlaps)
         wide = (each.id for each in terms if each)
-        return frozenset(shifted.union(masks, guards, wide, *(fold.replaced for fold in folds)))
+        return frozenset(shifted.union(matched, masks, guards, wide, *(fold.replaced for fold in folds)))
 
 
 def for_twin(plan: ChainPlan, region: Region) -> ChainPlan:
@@ -170,11 +171,16 @@ def for_twin(plan: ChainPlan, region: Region) -> ChainPlan:
 
 
 def chains_of(region: Region, rules: Sequence[ChainRule]) -> Iterator[Chain]:
-    """The region with every axis held, and with a loop, as far as each is possible."""
+    """The region with every axis held, and with a loop, as far as each is possible.
+
+    A mask with caps has the operands read once more, so then the chain that skips nothing is offered too.
+    """
     refusals = []
     for loops in (False, True):
         try:
-            yield Chain(Space(region, loops), rules)
+            yield (chain := Chain(Space(region, loops), rules))
+            if chain.mask and chain.mask.caps:
+                yield Chain(chain.space, [each for each in rules if each != "skip-tiles"])
         except Refused as refused:
             refusals.append(refused)
     if len(refusals) == 2:

@@ -5,7 +5,8 @@ It may not depend on a product. It has one value for each row, as exp(fill - max
 place along n, so a kernel can look at it without walking the tiles.
 
 A product plus a fill such as -1e9 does depend on the product. But while the product's operands are within
-some limit, the sum stays under a *cap* of half the fill. What grows with the sum is zero if it is so at the cap.
+some limit, the sum stays under a *cap* of half the fill. What grows with the sum is zero if it is so at
+the cap.
 """
 
 from dataclasses import dataclass
@@ -92,7 +93,9 @@ class WhereOff:
             operands = operands[1:] if choice is None else (operands[1 if choice else 2],)
         elif opcode not in ("add", "subtract", "multiply", "divide", "negate", "convert"):
             return None
-        parts = [self.zero_if(hero, each, depth - 1) for each in operands[: 1 if opcode == "divide" else None]]
+        parts = [
+            self.zero_if(hero, each, depth - 1) for each in operands[: 1 if opcode == "divide" else None]
+        ]
         possible = [each for each in parts if each is not None]
         if opcode == "multiply":
             return min(possible, key=len, default=None)
@@ -161,7 +164,11 @@ def _bound_after(opcode: str, operands: list[_Known]) -> Literal["value", "size"
         return None
     bound, is_first = bounded[0].bound, bounded[0] is operands[0]
     if bound == "size":
-        return bound if opcode in ("convert", "negate", "multiply") or (opcode == "divide" and is_first) else None
+        return (
+            bound
+            if opcode in ("convert", "negate", "multiply") or (opcode == "divide" and is_first)
+            else None
+        )
     if opcode == "exponential":
         return "size"
     is_scaled = opcode == "multiply" and any(each.value is not None and each.value > 0 for each in operands)

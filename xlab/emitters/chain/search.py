@@ -18,7 +18,13 @@ from xlab.emitters.chain.model import ChainModel
 from xlab.emitters.chain.plan import Array, Chain, ChainPlan, chains_of
 from xlab.emitters.chain.program import finishing_warps
 from xlab.emitters.chain.schedule import ChainSchedule
-from xlab.emitters.chain.scratch import bound_variables, class_rows, class_variables, scratch_arrays
+from xlab.emitters.chain.scratch import (
+    bound_variables,
+    class_rows,
+    class_variables,
+    measured_shares,
+    scratch_arrays,
+)
 from xlab.emitters.chain.space import refuse
 from xlab.emitters.matmul.sizing import wished_tile
 from xlab.hlo.marks import ChainRule
@@ -203,7 +209,10 @@ def _launches(chain: Chain, schedule: ChainSchedule) -> Iterator[Launch]:
         rows = class_rows(chain, mask, schedule)
         tiles = math.prod(x.extent for x in class_variables(chain, mask)) * rows * schedule.steps
         yield Launch("classify", tiles, WARP)
-        yield Launch("bound", math.prod(x.extent for x in bound_variables(chain, mask)) * rows, WARP)
+        batches = math.prod(x.extent for x in bound_variables(chain, mask))
+        if shares := measured_shares(chain, mask):
+            yield Launch("measure", batches * shares, WARP)
+        yield Launch("bound", batches * rows, WARP)
     name = f"chain_{schedule.m}x{schedule.n}_{schedule.stages}"
     blocks, shared = schedule.blocks or chain.tiles(schedule), _shared_bytes(chain, schedule)
     yield Launch(name, blocks, schedule.threads, shared, schedule.resident, _tensor_maps(chain, schedule))

@@ -298,7 +298,9 @@ class Walk:
                 *old, new = levels[fold.shift.value]
                 for name, level in zip((sums, loaded[sums]), old, strict=True):
                     self.rescale(fold, name, self.repair(fold.shift.scale, level, new))
-            for name, extreme in zip((sums, loaded[sums]), before[fold.match], strict=True) if fold.match else ():
+            for name, extreme in (
+                zip((sums, loaded[sums]), before[fold.match], strict=True) if fold.match else ()
+            ):
                 self.restart(fold, name, extreme)
             writer.apply(sums, fold.hero.opcode, sums, loaded[sums])
 

@@ -50,7 +50,11 @@ def prepare_chains(editor: Editor, context: Context) -> None:
         # Until its readers are rewritten a family has no plan, so only its first sum's length is looked at.
         seed = family.seeds[0]
         depth = math.prod(family.graph[seed.operands[0]].sizes[axis] for axis in folded_axes(seed, 0))
-        if depth <= MAX_DEPTH if picks or totals else not isinstance(plan_kernels(family, (), context), Refusal):
+        if (
+            depth <= MAX_DEPTH
+            if picks or totals
+            else not isinstance(plan_kernels(family, (), context), Refusal)
+        ):
             _prepare(editor, family, picks + totals)
 
 
@@ -76,7 +80,12 @@ def _picks(family: Family) -> Iterator[_Rewrite]:
     for node in family.pickers:
         if isinstance(node.op, ops.Gather):
             if (axis := _picked_axis(node)) is not None and node.leaves[0].element_type.is_float:
-                yield node, partial(_picked, axis=axis), "gather_to_reduce", "it takes one element of each row"
+                yield (
+                    node,
+                    partial(_picked, axis=axis),
+                    "gather_to_reduce",
+                    "it takes one element of each row",
+                )
         elif opcode := _extreme_found(node, family):
             why = f"it finds where a row's {opcode} is"
             yield node, partial(_first_extreme, opcode=opcode), "position_to_reduces", why
@@ -85,11 +94,14 @@ def _picks(family: Family) -> Iterator[_Rewrite]:
 def _totals(family: Family) -> Iterator[_Rewrite]:
     """The first fold is along a side that the family folds anyway, if there is one."""
     folds = {sink: family.folded_by(sink) for sink in family.sinks}
-    sides = sorted(reversed(family.sides), key=lambda side: not any(each <= side for each in folds.values()))
+    rows, columns = family.sides
+    side = rows if any(each <= rows for each in folds.values()) else columns
     for sink, folded in folds.items():
-        if (opcode := fold_opcode(sink)) and all(folded & side for side in sides):
+        if (opcode := fold_opcode(sink)) and folded & rows and folded & columns:
             places = family.index[sink.operands[0]].results
-            if axes := [x for x in folded_axes(sink, 0) if places[x].variables and places[x].variables <= sides[0]]:
+            if axes := [
+                x for x in folded_axes(sink, 0) if places[x].variables and places[x].variables <= side
+            ]:
                 why = "it folds rows and columns, and a kernel walks along one of them"
                 yield sink, partial(_rows_first, opcode=opcode, axes=axes), "rows_first", why
 

@@ -56,7 +56,9 @@ def _notes(plan: ChainPlan, mask: Mask, reads_data: bool) -> list[str]:
         notes.append(f"The mask is one of {batches:,}, which may differ. This is the first.")
     if limited_operands(plan.chain.space, mask):
         limit = min(each.limit for each in mask.caps)
-        notes.append(f"The fill is added, so tiles are skipped only while no operand is larger than {limit:,.0f}.")
+        notes.append(
+            f"The fill is added, so tiles are skipped only while no operand is larger than {limit:,.0f}."
+        )
     if mask.residues:
         notes.append("Where a skipped tile would count after all, as in a wholly masked row, it is visited.")
     return notes
@@ -68,7 +70,9 @@ def _why_none_is_skipped(plan: ChainPlan) -> str:
     if "skip-tiles" not in plan.chain.rules:
         first = plan.chain.space.graph[plan.heroes[0]].instruction
         if "skip-tiles" in first.marks.rules:
-            return "The mask's fill is added, and to check that it hides the products is not predicted to pay."
+            return (
+                "The mask's fill is added, and to check that it hides the products is not predicted to pay."
+            )
         return "With skip-tiles off, every tile is computed."
     if not plan.chain.mask:
         return "No mask decides whole tiles, so every tile is computed."

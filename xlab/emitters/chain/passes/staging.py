@@ -57,7 +57,8 @@ def stage_operands(kernel: Kernel, plan: ChainPlan) -> list[Kernel]:
                 new[name] = replace(tile, layout=Vectors(vectors[id, tuple(tile.sizes)]))
                 yield from (op, ops.Write(ring(name), name))
             case ops.Load(name) if name in sides:
-                new[f"{name}_read"], new[name] = new[name], replace(kernel.tiles[name], layout=Vectors(1))
+                new[f"{name}_read"] = replace(kernel.tiles[name], layout=sums)
+                new[name] = replace(kernel.tiles[name], layout=Vectors(1))
                 yield from (op, ops.Write(ring(name), name), ops.Read(f"{name}_read", ring(name)))
             case ops.Map(given=given):
                 yield replace(op, given=tuple((id, f"{x}_read" if x in sides else x) for id, x in given))

@@ -1,0 +1,78 @@
+"""A tile is skipped only where that gives what JAX gives, however the mask is spelled."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import xlab
+from tests.emitters.chains import errors, f32, normal, slow_memory
+from tests.emitters.check import PLACES
+from tests.emitters.test_chain import chains_in, check
+
+bf16 = jnp.bfloat16
+
+
+def scores(q, k):
+    return jnp.dot(q, k.T, preferred_element_type=f32) / 4
+
+
+def visible(q, k):
+    """The first row sees nothing."""
+    return jnp.arange(len(k)) < jnp.arange(len(q))[:, None]
+
+
+def added(fill):
+    def attend(q, k, v):
+        return jax.nn.softmax(scores(q, k) + jnp.where(visible(q, k), 0, fill)).astype(bf16) @ v
+
+    return attend
+
+
+def with_gradient(function):
+    def both(q, k, v):
+        y, back = jax.vjp(function, q, k, v)
+        return y, *back(q)
+
+    return both
+
+
+def skipping(compiled):
+    return [bool(each.chain.mask_under(each.schedule)) for each in chains_in(compiled)]
+
+
+def forced(function, arguments, tmp_path):
+    """On a card so slow at arithmetic that every skipped tile pays."""
+    card = slow_memory(tmp_path, bytes_per_us=100.0, operations_per_us=500.0)
+    return xlab.compile(xlab.trace(function, *arguments), xlab.Options(target=card))
+
+
+def test_an_added_fill_skips_tiles_in_the_gradient_too(tmp_path):
+    function, arguments = with_gradient(added(-1e4)), normal(0, bf16, *[(272, 16)] * 3)
+    compiled = forced(function, arguments, tmp_path)
+    assert skipping(compiled) == [True] * 3
+    for place in PLACES:
+        assert max(errors(compiled.run(*map(np.asarray, arguments), on=place), function, arguments)) < 4e-3
+
+
+def test_a_product_that_outweighs_an_added_fill_is_not_skipped(tmp_path):
+    q, k, v = normal(0, bf16, *[(272, 16)] * 3)
+    arguments = q, k.at[271].set(q[9] * 2.0**31), v
+    wanted = np.asarray(added(-1e9)(*arguments), f32)
+    np.testing.assert_array_equal(wanted[9], v[271])
+    compiled = forced(added(-1e9), arguments, tmp_path)
+    assert skipping(compiled) == [True]
+    for place in PLACES:
+        got = np.asarray(compiled.run(*map(np.asarray, arguments), on=place), f32)
+        np.testing.assert_allclose(got[64:], wanted[64:], atol=0.02)
+        np.testing.assert_array_equal(got[9], v[271])
+
+
+def test_dropout_after_a_mask_skips_tiles_and_keeps_the_nan_of_an_empty_row(tmp_path):
+    def attend(q, k, v):
+        weights = jax.nn.softmax(jnp.where(visible(q, k), scores(q, k), -jnp.inf))
+        is_kept = (jnp.arange(len(k)) + jnp.arange(len(q))[:, None]) % 300 > 250
+        return jnp.where(is_kept | visible(q, k), weights, 0).astype(bf16) @ v
+
+    arguments = normal(0, bf16, *[(272, 16)] * 3)
+    assert np.isnan(np.asarray(attend(*arguments), f32)[0]).all()
+    assert skipping(check(attend, arguments, tmp_path)) == [True]
