@@ -2,12 +2,13 @@
 
 import json
 import os
-from dataclasses import MISSING, asdict, dataclass, fields, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from xlab.cost.architectures import ARCHITECTURES, known_capability, matrix_flops_per_clock
+from xlab.cost.topology import Topology, usual_topology
 from xlab.errors import InvalidInputError, did_you_mean
 from xlab.outputs import replacing
 
@@ -43,6 +44,13 @@ class Target:
     load_latency_us: float = 0.36
     has_wgmma: bool = False
     calibrated: bool = False
+    #: What the options say of the links between cards. A card's description does not hold it.
+    links: Topology | None = None
+
+    @property
+    def topology(self) -> Topology:
+        return self.links or usual_topology(self.compute_capability)
+
     has_cudnn: bool = False
 
     @property
@@ -63,6 +71,9 @@ class Target:
     @property
     def resident_threads(self) -> int:
         return self.multiprocessors * self.threads_per_multiprocessor
+
+
+_DESCRIBED = [each for each in fields(Target) if each.name != "links"]
 
 
 def estimate_target(
@@ -150,7 +161,9 @@ def with_cudnn(target: Target, has_cudnn: bool) -> Target:
 
 def write_target(target: Target, path: str | os.PathLike[str]) -> None:
     with replacing(path) as file:
-        file.write(f"{json.dumps(asdict(target), indent=2)}\n".encode())
+        file.write(
+            f"{json.dumps({x.name: getattr(target, x.name) for x in _DESCRIBED}, indent=2)}\n".encode()
+        )
 
 
 def read_target(path: str) -> Target:
@@ -162,7 +175,7 @@ def read_target(path: str) -> Target:
     if not isinstance(given, dict):
         raise InvalidInputError(f"{path} is not a GPU's description, as xlab.calibrate writes one")
     values = {}
-    for each in fields(Target):
+    for each in _DESCRIBED:
         value = values[each.name] = given.get(each.name, each.default)
         if wanted := _unmet(each.name, each.type, value):
             found = "it is missing" if value is MISSING else f"not {value!r}"

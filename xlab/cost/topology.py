@@ -1,12 +1,13 @@
 """How cards are linked, and what a collective costs on those links.
 
-Rates are the makers' published ones, in one direction for one card, and nothing here has been calibrated.
+Rates are the makers' published ones or the user's, in one direction for one card. Nothing is calibrated.
 Times are those of a ring, which NCCL uses for large arrays: in a group of n, each card sends n - 1 parts.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
-from xlab.cost.targets import Target
 from xlab.hlo.sharding.collectives import Collective
 
 #: Assumed, not measured: what NCCL takes to start, and one step of a ring within a node and between nodes.
@@ -15,12 +16,34 @@ _START_US, _STEP_US, _NETWORK_STEP_US = 5.0, 1.0, 5.0
 
 @dataclass(frozen=True)
 class Topology:
-    """Devices fill the nodes in order. Each card has a link within its node, and a network adapter."""
+    """Cards fill the nodes in order. Each has a link within its node, and a network adapter.
+
+    `cards` has the card that each device of a program runs on, unless that is the one of its own number.
+    """
 
     name: str
     cards_per_node: int
     link_bytes_per_us: float
     network_bytes_per_us: float
+    cards: tuple[int, ...] = ()
+
+    def node(self, device: int) -> int:
+        return (self.cards[device] if self.cards else device) // self.cards_per_node
+
+    def changed(self, given: Mapping[str, float], cards: tuple[int, ...]) -> Self:
+        """With what `Options.topology` and `Options.device_assignment` say."""
+        link = given.get("link_gb_per_s", self.link_bytes_per_us / 1e3)
+        network = given.get("network_gb_per_s", self.network_bytes_per_us / 1e3)
+        size = int(given.get("cards_per_node", self.cards_per_node))
+        name = f"nodes of {size}, with {link:g} GB/s within and {network:g} GB/s between them"
+        return replace(
+            self,
+            name=name if given else self.name,
+            cards_per_node=size,
+            link_bytes_per_us=link * 1e3,
+            network_bytes_per_us=network * 1e3,
+            cards=cards,
+        )
 
 
 #: By compute capability, the maker's own eight-card servers. Other cards have no NVLink.
@@ -32,13 +55,14 @@ _SERVERS = {
 _PCIE = Topology("PCIe 4.0 x16 and 100 Gb/s Ethernet", 8, 32e3, 12.5e3)
 
 
-def topology_of(target: Target) -> Topology:
-    return _SERVERS.get(target.compute_capability, _PCIE)
+def usual_topology(compute_capability: int) -> Topology:
+    known = _SERVERS.get(compute_capability, _PCIE)
+    return replace(known, name=f"{known.name} at their published rates")
 
 
 def collective_us(collective: Collective, operand_bytes: int, topology: Topology) -> float:
     """`operand_bytes` are one device's. The slowest group sets the time."""
-    spans = {(len(x), len({device // topology.cards_per_node for device in x})) for x in collective.groups}
+    spans = {(len(x), len(set(map(topology.node, x)))) for x in collective.groups}
     return _START_US + max(
         (_group_us(collective.kind, operand_bytes, *x, topology) for x in spans), default=0
     )

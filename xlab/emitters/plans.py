@@ -22,6 +22,7 @@ from xlab.hlo import ops
 from xlab.hlo.canonical import structure_of
 from xlab.hlo.editor import Reason
 from xlab.hlo.module import Computation, Instruction, Module
+from xlab.hlo.sharding.asynchronous import is_done, is_start, synchronous
 from xlab.hlo.tuning import NO_TUNING, Tuning
 from xlab.record.decisions import Refusal
 from xlab.record.kernels import Kernel
@@ -65,8 +66,10 @@ class Plans:
     def of(self, module: Module, computation: Computation, instruction: Instruction) -> Plan | Refusal | None:
         """The plan for launching one instruction as it stands, or None if it launches nothing."""
         op, marks = instruction.op, instruction.marks
-        if isinstance(op, LAUNCH_NOTHING):
+        if isinstance(op, LAUNCH_NOTHING) or is_done(instruction):
             return None
+        if is_start(instruction):
+            instruction = synchronous(instruction)
         under = partial(self._under, module, computation, instruction)
         found = under(marks.tuning if marks.insists else NO_TUNING)
         if marks.tuning != NO_TUNING and not marks.insists and isinstance(found, Plan):

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from xlab.cost.graph import Node, Region
 from xlab.cost.refusals import Refused, ends_its_kernel
-from xlab.cost.topology import collective_us, topology_of
+from xlab.cost.topology import collective_us
 from xlab.errors import UnsupportedError
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.collectives import PARTITION_ID, Collective, marked_devices
@@ -36,16 +36,16 @@ def _plan(region: Region, node: Node, tuning: Tuning) -> LibraryPlan:
     operands = tuple(graph[id].instruction.array for id in node.operands)
     work = Work(sum(each.bytes for each in operands), region.bytes_written)
     is_local = collective.kind == PARTITION_ID
-    topology = topology_of(graph.target)
+    topology = graph.target.topology
     staged = sum(nccl.staged_bytes(collective, operands))
     return LibraryPlan(
         library=_NAME,
         config=CollectiveConfig(collective, operands),
         reads=node.operands,
-        overwritable=node.operands[0] if collective.kind == "all-reduce" and len(operands) == 1 else None,
+        in_place=((0, 0),) if collective.kind == "all-reduce" and len(operands) == 1 else (),
         space=(("devices", len(collective.groups[0]) if collective.groups else 1),),
         launches=(),
-        assumes="" if is_local else f"{topology.name} at their published rates (uncalibrated)",
+        assumes="" if is_local else f"{topology.name} (uncalibrated)",
         work=work,
         scratch_bytes=staged,
         predicted_us=graph.target.launch_us
@@ -67,8 +67,8 @@ NCCL = Library(
     reference=_refuse,
     prepare=lambda config, communicator: communicator.prepare(config.collective, config.operands),
     price_note=(
-        "Collectives are priced from the published rates of links between eight cards a node (uncalibrated), "
-        "and are taken to overlap with nothing. Speed across cards has not been measured."
+        "Collectives are priced from their links' published or given rates (uncalibrated), and count only "
+        "where kernels wait for them. Speed across cards has not been measured."
     ),
     is_collective=True,
 )

@@ -105,6 +105,16 @@ class Pipeline:
         hint = did_you_mean(name, names, likeness=0.5) or f" The passes are {', '.join(names)}."
         raise InvalidInputError(f"there is no pass '{name}'.{hint}")
 
+    def after(self, name: str) -> Pipeline:
+        """What is left of this pipeline once the first pass or pipeline of that name has run."""
+        anchor = self.find(name)[0]
+        for position, item in enumerate(self.items):
+            if item is anchor:
+                return Pipeline(self.name, *self.items[position + 1 :])
+            if isinstance(item, Pipeline) and any(each is anchor for each in item.walk()):
+                return Pipeline(self.name, item.after(name), *self.items[position + 1 :])
+        return self
+
     def insert(self, *own: Pass | Rule | PassFunction, before: str = "layout") -> Pipeline:
         """This pipeline with more passes in front of the first pass or pipeline named `before`.
 

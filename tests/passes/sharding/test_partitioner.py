@@ -10,7 +10,7 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding
 import xlab
 from tests.frontend.dumps.samples import opened
 from xlab.cost.targets import TARGETS
-from xlab.cost.topology import collective_us, topology_of
+from xlab.cost.topology import collective_us
 from xlab.hlo.sharding.collectives import Collective
 from xlab.hlo.sharding.mesh import Axis, Sharding
 from xlab.hlo.sharding.text import named_axes, read_groups, read_named, read_shardings
@@ -215,7 +215,7 @@ def test_xlas_input_is_partitioned_into_the_same_collectives_under_the_same_name
 def test_a_ring_is_priced_by_its_slowest_link():
     def price(kind, members, stride=1):
         group = tuple(range(0, members * stride, stride))
-        return collective_us(Collective(kind, 64, (group,)), 10**9, topology_of(TARGETS["h100"]))
+        return collective_us(Collective(kind, 64, (group,)), 10**9, TARGETS["h100"].topology)
 
     assert price("all-reduce", 8) == pytest.approx(2 * 7 / 8 * 1e9 / 450e3, rel=0.01)
     assert price("reduce-scatter", 8, stride=8) == pytest.approx(7 / 8 * 1e9 / 50e3, rel=0.01)
