@@ -70,9 +70,24 @@ def test_each_rule_is_switched_off_by_its_name(rule, loops):
 
 def test_a_product_that_is_given_a_kernel_leaves_its_chain():
     c = compiled()
-    for asked in ({"library": products(c)[:1]}, {"tuning": {products(c)[1]: {"stages": 3}}}):
+    for asked in ({"library": products(c)[:1]}, {"matmul": products(c)[1:]}):
         assert not chains(variant := c.what_if(**asked))
         assert not any(each.marks.emitter == "chain" for each in variant.steps[-1].after.instructions())
+
+
+def test_a_what_if_gives_one_of_a_chain_s_kernels_another_tile():
+    c = gradient()
+    kernel = chains(c)[1]
+    variant = c.what_if(tuning={kernel: {"tile": "192x32x64", "stages": 2}})
+    before, after = ([(x.plan.schedule.m, x.plan.schedule.n) for x in chains(each)] for each in (c, variant))
+    assert after == [before[0], (192, 32), before[2]] != before
+    assert chains(variant)[1].plan.schedule.stages == 2
+    for wishes, possible in (
+        ({"tile": "100x64x64"}, "tile .*128x64x64"),
+        ({"stages": 7}, "stages 2, 3 and 4"),
+    ):
+        with pytest.raises(xlab.InvalidInputError, match=f"whose kernel can have {possible}"):
+            c.what_if(tuning={kernel: wishes})
 
 
 @pytest.fixture(scope="module")

@@ -139,13 +139,14 @@ def test_every_step_of_a_gradient_reads_back_as_it_was_printed():
     assert gradient().ir("tile_ir").count("def chain(") == len(chains(gradient()))
 
 
-def test_a_chain_of_one_product_has_no_product_tab_and_no_matmul_tile_to_ask_for():
+def test_a_chain_of_one_product_has_no_product_tab_and_offers_its_own_tile():
     c = xlab.explore(
         lambda x, w: jax.nn.logsumexp((x @ w).astype(jnp.float32), 1), array(8192, 64), array(64, 8192)
     )
     panel = ask(c, "kernel")
     assert panel["isChain"] and panel["hasTiles"] and not panel["hasProduct"]
-    assert ask(c, "tile_steps")["wish"] is None
+    wish = ask(c, "tile_steps")["wish"]
+    assert chains(c.what_if(tuning={wish["product"]: {"tile": wish["tile"], "stages": 2}}))
 
 
 def test_a_chain_s_time_is_shared_among_its_scopes():

@@ -20,6 +20,7 @@ from typing import Any
 from xlab.analysis.control_flow import launching_computations
 from xlab.analysis.products import Contraction
 from xlab.cost.targets import Target
+from xlab.emitters.chain.plan import ChainPlan
 from xlab.emitters.matmul.plan import MatmulPlan
 from xlab.emitters.matmul.problem import Problem
 from xlab.emitters.matmul.search import BLOCK_SUMS, SIDES, schedules
@@ -30,6 +31,7 @@ from xlab.hlo.module import Instruction, Module
 from xlab.hlo.ops import Fusion
 from xlab.hlo.tuning import NO_TUNING, Tuning
 from xlab.options import Options
+from xlab.passes.chains.wishes import chain_tuning, choices_of, why_not_in_a_chain
 from xlab.passes.context import Context
 from xlab.record.wording import format_bytes, listed, plural
 from xlab.tiles.schedule import INSTRUCTION_BYTES, Schedule
@@ -50,14 +52,13 @@ def override_tunings(editor: Editor, context: Context) -> None:
                 continue
             found, wishes = True, dict(product.marks.tuning.choices)
             plan = context.plans.of(module, computation, kernel)
-            if not isinstance(plan, MatmulPlan):
+            if not isinstance(plan, MatmulPlan | ChainPlan):
                 raise InvalidInputError(f"'{product.name}' cannot be tuned: its kernel has no tiles")
-            if not (tuning := _tuning_that_meets(wishes, plan.problem, context.target)):
-                reason = _why_not(wishes, plan.problem, context.target)
-                raise InvalidInputError(f"'{product.name}' cannot have {_spelled(wishes)}: {reason}")
+            if not isinstance(tuning := _tuning_or_reason(wishes, plan, context.target), Tuning):
+                raise InvalidInputError(f"'{product.name}' cannot have {_spelled(wishes)}: {tuning}")
             tuned = editor.update(kernel, marks=replace(kernel.marks, tuning=tuning))
             taken = context.plans.of(module, computation, tuned)
-            if not isinstance(taken, MatmulPlan) or not _meets(wishes, taken.schedule):
+            if not _is_met(wishes, taken):
                 raise InvalidInputError(
                     f"'{product.name}' cannot have {_spelled(wishes)}: its blocks would not fit the card"
                 )
@@ -70,6 +71,18 @@ def overridden_product(module: Module, kernel: Instruction, options: Options) ->
     """The product in this kernel that carries a user's wishes, if there is one."""
     body = module.computations[kernel.op.body] if options.tuning and isinstance(kernel.op, Fusion) else ()
     return next((x for x in body if isinstance(x.op, Contraction) and x.marks.tuning != NO_TUNING), None)
+
+
+def _tuning_or_reason(wishes: Wishes, plan: MatmulPlan | ChainPlan, target: Target) -> Tuning | str:
+    if isinstance(plan, ChainPlan):
+        return chain_tuning(wishes, plan.chain) or why_not_in_a_chain(wishes, plan.chain)
+    return _tuning_that_meets(wishes, plan.problem, target) or _why_not(wishes, plan.problem, target)
+
+
+def _is_met(wishes: Wishes, plan: object) -> bool:
+    if isinstance(plan, ChainPlan):
+        return wishes.items() <= choices_of(plan.chain, plan.schedule).items()
+    return isinstance(plan, MatmulPlan) and _meets(wishes, plan.schedule)
 
 
 def _tuning_that_meets(wishes: Wishes, problem: Problem, target: Target) -> Tuning | None:

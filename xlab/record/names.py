@@ -50,11 +50,16 @@ def resolve_edge(record: Record, producer: Reference, consumer: Reference) -> tu
 
 
 def resolve_product(record: Record, reference: Reference) -> str:
-    """The name, as the fusion pass finds it, of a dot or convolution, or of the one in a kernel."""
+    """The name, as the fusion pass finds it, of a dot or convolution, or of the one in a kernel.
+
+    A chain's kernel goes by its last product, since other kernels may compute the first ones too.
+    """
     named = identify(record, reference)
     found = [x for x in at_fusion(record, named, "consumer") if x.opcode in ("dot", "convolution")]
     if not found:
         raise InvalidInputError(f"the fusion pass finds no dot or convolution in {named.describe()}")
+    if all(each.marks.emitter == "chain" for each in found):
+        return found[-1].name
     return the_only(named.name, found).name
 
 

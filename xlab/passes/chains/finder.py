@@ -36,7 +36,7 @@ def find_chains(editor: Editor, context: Context) -> None:
         new = [editor.update(each, marks=replace(each.marks, emitter="chain")) for each in old]
         reason = Reason(
             "computed again in each kernel that reads it, it is predicted to take {fused:,.1f} µs, "
-            "and stored {stored:,.1f} µs",
+            "and stored {stored:,.1f} µs" + priced.assumption,
             fused=priced.fused_us,
             stored=priced.stored_us,
         )
@@ -66,7 +66,7 @@ def _wishes(family: Family, options: Options) -> tuple[bool, Refusal | None]:
     # A small family's edges are ordinary fusion's to decide, so only its heroes stand for the chain.
     ends = names if is_large(family) else {each.name for each in family.heroes}
     is_forced = any(ends.issuperset(edge) for edge in options.fuse)
-    for name in (x for x in (*options.library, *options.matmul, *dict(options.tuning)) if x in names):
+    for name in (x for x in (*options.library, *options.matmul) if x in names):
         reason = Reason("you asked for '{name}' to have a kernel of another kind", name=name)
         return is_forced, Refusal("kernel_on_request", reason)
     for region in family.kernels() if options.split else ():

@@ -46,6 +46,12 @@ class Priced:
     fused_us: float | None = None
     refusal: Refusal | None = None
 
+    @property
+    def assumption(self) -> str:
+        """The end of a sentence with its times, if they depend on the data."""
+        assumes = next((plan.assumes for _, plan in self.kernels if plan.assumes), None)
+        return f". The first assumes that {assumes}" if assumes else ""
+
 
 def families_in(module: Module, context: Context) -> Iterator[tuple[Computation, Family]]:
     for computation in launching_computations(module):
@@ -118,17 +124,19 @@ def plan_kernels(
 def _weighed(family: Family, kernels: list[tuple[Region, Plan]], context: Context) -> Priced:
     stored = _stored_us([region for region, _ in kernels], context)
     fused = sum(plan.predicted_us for _, plan in kernels)
-    refusal = None
+    priced = Priced(family, tuple(kernels), stored, fused)
     if stored - fused < max(LEAST_SAVING_US, LEAST_SAVING * stored):
         sentence = (
             "computing '{name}' again in each kernel that reads it is predicted to take {fused:,.1f} µs, "
             "against {stored:,.1f} µs to store it"
         )
         sentence += ", which is too small a gain to be sure of" * (fused < stored)
-        reason = Reason(sentence, name=family.seeds[0].name, fused=fused, stored=stored)
+        reason = Reason(sentence + priced.assumption, name=family.seeds[0].name, fused=fused, stored=stored)
         remedy = "It is legal, so a what-if can fuse it anyway."
-        refusal = Refusal("not_faster", reason, family.seeds[0].id, stored, fused, remedy)
-    return Priced(family, tuple(kernels), stored, fused, refusal)
+        return replace(
+            priced, refusal=Refusal("not_faster", reason, family.seeds[0].id, stored, fused, remedy)
+        )
+    return priced
 
 
 def _too_wide(family: Family, refusal: Refusal, context: Context) -> Priced:

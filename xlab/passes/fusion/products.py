@@ -65,9 +65,11 @@ def force_emitters(editor: Editor, context: Context) -> Module:
                 who, why = "cuDNN", f": {graph_of(node)}"
             raise InvalidInputError(f"{who} cannot compute {product.describe()} of {operands}{why}")
         tuning = tunings.get(name) or product.marks.tuning
-        marked = editor.update(product, marks=replace(product.marks, emitter=emitter, tuning=tuning))
+        # Only a tuning leaves a product in its chain, since the other two wishes have undone that.
+        kind = "chain" if product.marks.emitter == "chain" else emitter
+        marked = editor.update(product, marks=replace(product.marks, emitter=kind, tuning=tuning))
         editor.log(
-            "force_emitter", Reason("you asked for a {emitter} kernel", emitter=emitter), [product], [marked]
+            "force_emitter", Reason("you asked for a {emitter} kernel", emitter=kind), [product], [marked]
         )
     return editor.finish()
 

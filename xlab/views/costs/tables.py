@@ -54,6 +54,7 @@ def kernels(subject: Subject) -> Rows:
             "bytes": each.plan.work.bytes_moved,
             "predicted_us": each.predicted_us,
             "at_least": each.at_least,
+            "assumes": each.plan.assumes,
             "predicted_for": None if each.predicted_us is None else record.target,
             "measured_us": measured[each.name].measured_us if profile else None,
             "measured_on": profile.card if profile else None,

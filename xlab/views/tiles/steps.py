@@ -5,8 +5,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from xlab.emitters.chain.plan import ChainPlan
 from xlab.emitters.matmul.plan import MatmulPlan
 from xlab.errors import InvalidInputError
+from xlab.passes.chains.wishes import choices_of
 from xlab.record.at_fusion import at_fusion
 from xlab.record.kernels import Kernel
 from xlab.tiles import Program, parse, program
@@ -79,9 +81,12 @@ def wish(subject: Subject, kernel: Kernel) -> Json | None:
     if subject.what_if is None or subject.record.fusion_step is None:
         return None
     seen = at_fusion(subject.record, kernel.instruction, "consumer")
-    if len(products := [each for each in seen if each.opcode in ("dot", "convolution")]) != 1:
+    products, plan = [each for each in seen if each.opcode in ("dot", "convolution")], kernel.plan
+    if isinstance(plan, ChainPlan):
+        has = choices_of(plan.chain, plan.schedule)
+        return {"product": products[-1].name, "tile": has["tile"], "stages": has["stages"]}
+    if len(products) != 1:
         return None
-    plan = kernel.plan
     if not isinstance(plan, MatmulPlan):  # It is a library's, or came from a file, which keeps no schedule.
         if not isinstance(other := subject.record.alternatives(kernel).get("matmul"), MatmulPlan):
             return None
