@@ -33,3 +33,14 @@ def test_the_copies_of_a_short_sum_add_in_one_order():
     assert {each.emitter for each in compilation.kernels} == {"loop"}
     x = np.random.default_rng(0).standard_normal((64, 32), "f")
     assert not any(compilation.run(x, on=place).any() for place in PLACES)
+
+
+def test_no_kernel_owes_its_shape_to_a_sum_that_is_copied():
+    """A row kernel can write `s` beside the wider `wide` only while its threads share the sum."""
+    text = """x: f32[64,8]; z: f32[] 0; s = f32[64] reduce(x, z), dimensions={1}, to_apply=sum;
+        first = f32[64] negate(s); b = f32[64,8] broadcast(first), dimensions={0}; wide = f32[64,8] add(x, b);
+        stored = f32[64] opt-barrier(first); second = f32[64] add(s, stored);
+        both = (f32[64,8], f32[64]) tuple(wide, second)"""
+    with pytest.warns(UserWarning, match="cannot do so in order"):
+        compilation = xlab.compile(module_of(hlo(text)), xlab.Options(fuse=[("first", "b"), ("s", "second")]))
+    assert not compilation.run(np.ones((64, 8), "f"), on="simulator")[1].any()

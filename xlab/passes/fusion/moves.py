@@ -2,13 +2,17 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import attrgetter
 
-from xlab.cost.graph import Node
+from xlab.cost.graph import Graph, Node, Region
+from xlab.emitters.planner import plan
 from xlab.emitters.plans import UNEXPLAINED
+from xlab.emitters.reductions import can_be_serial
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.passes.fusion.groups import Group, Grouping
+from xlab.passes.fusion.sums import depends_on_order
 from xlab.record import decisions
 from xlab.record.decisions import Refusal
 
@@ -52,6 +56,7 @@ class Moves:
         self.grouping, self.graph, self.splits = grouping, grouping.graph, splits
         in_place = ops.DynamicUpdateSlice | ops.Scatter
         self._updates = {node.id for node in self.graph.values() if isinstance(node.op, in_place)}
+        self._short_sums = {x.id for x in self.graph.values() if can_be_serial(x) and depends_on_order(x)}
 
     def copy(self, producer: Group, tolerance: float = 0) -> Move | None:
         """Copy a producer into all its users that can take it, or just those that then run no slower."""
@@ -122,7 +127,7 @@ class Moves:
         if isinstance(new := self._join(last, earlier, last.outputs + kept, explain), Refusal):
             return new
         kind: decisions.Move = "siblings" if read.isdisjoint(groups[0].outputs) else "merge"
-        return Move(kind, groups[0], tuple(groups[1:]), tuple(groups), ((new, last),))
+        return self._checked(Move(kind, groups[0], tuple(groups[1:]), tuple(groups), ((new, last),)))
 
     def _copy(self, producer: Group, users: dict[Group, Group]) -> Move | Refusal:
         after = [(new, user) for user, new in users.items()]
@@ -137,7 +142,37 @@ class Moves:
                     name=self.graph[id].name,
                 )
                 return Refusal("two_sums", reason, id, remedy="It can only be fused with all its users.")
-        return Move("copy", producer, tuple(users), (producer, *users), tuple(after))
+        return self._checked(Move("copy", producer, tuple(users), (producer, *users), tuple(after)))
+
+    def _checked(self, move: Move) -> Move | Refusal:
+        """One thread adds up a short sum that several kernels hold, so no kernel may owe its shape to it."""
+        made = [group for group, _ in move.after]
+        for group in made:
+            if not group.plan or group.plan.emitter == "loop":
+                continue
+            for id in sorted(group.members & self._short_sums):
+                kept = (
+                    each for each in self.grouping.groups if id in each.members and each not in move.before
+                )
+                if not any(kept) and sum(id in each.members for each in made) == 1:
+                    continue
+                if isinstance(plan(Region(self._ordered, group.members, group.outputs)), Refusal):
+                    reason = Reason(
+                        "two kernels would each add up '{name}', and one of them cannot do so in order",
+                        name=self.graph[id].name,
+                    )
+                    return Refusal("two_sums", reason, id, remedy="It can only be fused with all its users.")
+                break
+        return move
+
+    @cached_property
+    def _ordered(self) -> Graph:
+        """The graph, with every short sum marked as a copied one will be."""
+        graph = self.graph
+        sums = (graph[id].instruction for id in self._short_sums)
+        marked = {each.id: replace(each, marks=replace(each.marks, rounding="ordered")) for each in sums}
+        computation = replace(graph.computation, instructions={**graph.computation.instructions, **marked})
+        return Graph(graph.computations, computation, graph.target)
 
     def _join(
         self, group: Group, others: Sequence[Group], outputs: tuple[int, ...], explain: bool = True
