@@ -53,6 +53,7 @@ class Options:
     use_spmd_partitioning: partition a sharded program. Without it, one device does the whole program's work.
     allow_spmd_sharding_propagation_to_parameters, allow_spmd_sharding_propagation_to_output: let an argument
         or a result that was given no sharding take one from the program. Without them it is replicated.
+    nccl_termination_timeout_seconds: how long a rank waits for the others, or its GPU, before it gives up.
     autotune_level: 0 takes the planner's launch choices; 1 to 4 alike time others, and check their outputs.
     load_autotune_results_from, dump_autotune_results_to: a JSON file of results to use, and one to add to.
     per_fusion_autotune_cache_dir: a folder of results to use instead of the user's cache.
@@ -85,6 +86,7 @@ class Options:
     use_spmd_partitioning: bool = True
     allow_spmd_sharding_propagation_to_parameters: bool = True
     allow_spmd_sharding_propagation_to_output: bool = True
+    nccl_termination_timeout_seconds: int = 120
     autotune_level: int = 0
     load_autotune_results_from: str | None = None
     dump_autotune_results_to: str | None = None
@@ -313,6 +315,10 @@ _FORMS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     **{f"allow_spmd_sharding_propagation_to_{end}": _TRUTH for end in ("parameters", "output")},
     "argument_layouts": _LAYOUTS,
     "result_layouts": _LAYOUTS,
+    "nccl_termination_timeout_seconds": (
+        "a whole number of seconds, from 1 to a million",
+        lambda value: _checked(seconds := _number(value), 0 < seconds <= 10**6),
+    ),
     "autotune_level": ("a number from 0 to 4", lambda value: _checked(level := _number(value), level <= 4)),
     "load_autotune_results_from": _PATH,
     "dump_autotune_results_to": _PATH,

@@ -83,7 +83,7 @@ class _SavedRunner(Runner):
     """The simulator cannot run PTX, so it alone needs kernels generated again, from the final module."""
 
     def __init__(self, executable: Executable, contents: Contents) -> None:
-        super().__init__(executable, contents.record.kernels)
+        super().__init__(executable, contents.record.kernels, contents.record.module, contents.options)
         self._contents = contents
 
     def run(self, arrays: Sequence[Any], on: Place) -> list[Any]:
@@ -100,7 +100,7 @@ class _SavedRunner(Runner):
     def _simulated(self) -> Runner:
         kernels = [found for each in self.kernels if (found := self._generated_again(each))]
         if len(kernels) == len(self.kernels) and self._states_its_numerics():
-            return Runner(self.executable, kernels)
+            return Runner(self.executable, kernels, self._contents.record.module, self._contents.options)
         # Another release laid out the memory for kernels that this one would write differently.
         old = self._contents.options
         options = Options(strict_math=old.strict_math, enable_fast_min_max=old.enable_fast_min_max)

@@ -95,10 +95,9 @@ class Communicator:
         self._world = _lasting(self._nccl.NcclCommunicator(partitions, unique_id, partition))
         self._by_groups: dict[Groups, Any] = {(tuple(range(partitions)),): self._world}
 
-    def abort(self) -> None:
-        """End the collectives that are waiting on the GPU. It returns once no graph holds one."""
-        for each in reversed(self._by_groups.values()):
-            each.abort()
+    def aborts(self) -> list[Callable[[], None]]:
+        """Each ends a group's collectives at once, but returns only when no graph holds one any more."""
+        return [each.abort for each in self._by_groups.values()]
 
     def prepare(self, collective: Collective, operands: Sequence[Shape]) -> Call:
         if collective.kind == PARTITION_ID:

@@ -58,6 +58,7 @@ from xlab.passes.sharding.combiner import combine_collectives
 from xlab.passes.sharding.importing import import_shardings, is_to_be_partitioned
 from xlab.passes.sharding.partitioner import partition
 from xlab.passes.sharding.preparing import prepare_for_partitioning
+from xlab.passes.sharding.promotion import promote_reductions
 from xlab.passes.sharding.propagation import propagate_shardings
 from xlab.passes.simplify.algebraic import simplify, simplify_after_fusion, simplify_after_layout
 from xlab.passes.simplify.conditional_simplifier import simplify_conditionals
@@ -78,6 +79,7 @@ SPMD = Pipeline(
     Pass("sharding-propagation", propagate_shardings, required=True),
     Pass("spmd-partitioning", partition, required=True),
     Pass("collective-combiner", combine_collectives, level=2),
+    Pass("all-reduce-promotion", promote_reductions, required=True),
     when=is_to_be_partitioned,
 )
 PREPARATION = Pipeline(

@@ -43,6 +43,9 @@ class Profile:
     program, in which a kernel may find its operands still in the cache.
 
     `date` is the day of the measurement, as YYYY-MM-DD. A profile is `recorded` if it was read from a file.
+
+    A partitioned program's times are those of one of its `devices`. If that one `is_alone`, its collectives
+    have no measurement and no part in `program_us`.
     """
 
     card: str
@@ -51,6 +54,8 @@ class Profile:
     program_us: float
     samples: int
     date: str | None = None
+    devices: int = 1
+    is_alone: bool = False
     recorded: bool = field(default=False, compare=False)
 
     @property
@@ -66,7 +71,7 @@ class Profile:
 
     @property
     def unmatched(self) -> tuple[str, ...]:
-        """XLA's kernels that ran but got no time, then a trace's launches that belong to no kernel."""
+        """Kernels that ran but got no time, then a trace's launches that belong to no kernel."""
         return tuple(
             x.name for x in self.kernels if x.emitter == UNMATCHED or (x.calls and x.measured_us is None)
         )
@@ -127,13 +132,15 @@ class Profile:
         return f"Recorded {when}, not measured now. " if self.recorded else ""
 
     def _caption(self) -> str:
+        subject = "The program" if self.devices == 1 else f"One of {self.devices} devices"
+        without = " without its collectives, which were not measured" * self.is_alone
         return (
-            f"The program takes {self.program_us:.1f} µs on {self.card}. Below, each kernel alone with a "
+            f"{subject} takes {self.program_us:.1f} µs on {self.card}{without}. Below, each kernel alone with a "
             f"cold cache (median of {self.samples}), beside its prediction for {self.target}."
         )
 
     def _untimed(self, kernel: KernelTime) -> str:
-        return "not run" if kernel.predicted_us is not None else "not timed"
+        return "not run" if kernel.predicted_us is not None and not kernel.calls else "not timed"
 
     def _table(self) -> list[tuple[str, ...]]:
         slowest = sorted(self.kernels, key=lambda each: -each.total_us)

@@ -73,8 +73,16 @@ def attached_card(purpose: str) -> Card:
         )
     import cupy
 
+    return numbered_card(cupy.cuda.runtime.getDevice())
+
+
+def count_gpus(purpose: str) -> int:
+    return attached_card(purpose).cuda.runtime.getDeviceCount()
+
+
+def numbered_card(number: int) -> Card:
     with _FINDING_CARD:
-        return _card(cupy.cuda.runtime.getDevice())
+        return _card(number)
 
 
 def default_target() -> Target:

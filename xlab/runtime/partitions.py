@@ -6,6 +6,7 @@ may touch its arrays at any time from its start to its done, so here its results
 and its operands are read only at the done.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import groupby
@@ -27,8 +28,9 @@ class Partition(Device, Protocol):
         """Copy an array from the host, after all earlier launches."""
 
 
-def run_in_turn(program: Program, devices: Sequence[Partition]) -> None:
-    """`devices` already hold their pieces of the arguments."""
+def run_in_turn(program: Program, devices: Sequence[Partition]) -> Counter[int]:
+    """`devices` already hold their pieces of the arguments. Gives how often each collective's kernel ran."""
+    calls: Counter[int] = Counter()
     runs = [collectives_of(program, device, number) for number, device in enumerate(devices)]
     while any(waiting := [next(each, None) for each in runs]):
         if (thunk := waiting[0]) is None or any(each is not thunk for each in waiting):
@@ -36,6 +38,18 @@ def run_in_turn(program: Program, devices: Sequence[Partition]) -> None:
         results = collective_in(thunk).evaluate([operands_of(thunk, each) for each in devices])
         for device, arrays in zip(devices, results, strict=True):
             deliver(thunk, device, arrays)
+        calls[thunk.kernel] += 1
+    return calls
+
+
+def run_alone(program: Program, device: Partition) -> Counter[int]:
+    """As `run_in_turn`, on made-up inputs: one device, whose collectives give its own operands, repeated."""
+    calls: Counter[int] = Counter()
+    for thunk in collectives_of(program, device, 0):
+        pairs = zip(operands_of(thunk, device), results_of(thunk), strict=True)
+        deliver(thunk, device, [np.resize(x, result.size // x.itemsize) for x, result in pairs])
+        calls[thunk.kernel] += 1
+    return calls
 
 
 def collectives_of(program: Program, device: Partition, number: int) -> Iterator[LibraryThunk]:

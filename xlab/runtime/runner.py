@@ -7,15 +7,22 @@ from typing import Any, Literal
 import numpy as np
 
 from xlab.errors import InvalidInputError, UnsupportedError
+from xlab.hlo.module import Module
 from xlab.hlo.sharding.partitioning import Partitioning
+from xlab.options import Options
 from xlab.record.executable import Executable
 from xlab.record.kernels import Kernel
+from xlab.record.profile import Profile
+from xlab.runtime import profiler
 from xlab.runtime.arrays import all_cupy, is_cupy, is_jax, take, to_host
 from xlab.runtime.card import Card, attached_card, why_no_gpu
 from xlab.runtime.cpu import simulated, simulated_devices
 from xlab.runtime.executor import Device, arrange, execute, fetch_results
 from xlab.runtime.gpu import GpuProgram
 from xlab.runtime.partitions import run_in_turn
+from xlab.runtime.pieces import join, take_wholes
+from xlab.runtime.ranks.rank import Partitioned
+from xlab.runtime.ranks.team import has_ranks, on_each_rank
 
 Place = Literal["gpu", "simulator"]
 
@@ -31,10 +38,25 @@ def choose_place(on: object) -> Place:
 
 
 class Runner:
-    """`arrays` are flat lists, one entry for each array in the arguments, already checked against them."""
+    """`arrays` are flat lists, one entry for each array in the arguments, already checked against them.
 
-    def __init__(self, executable: Executable, kernels: Sequence[Kernel]) -> None:
+    A partitioned program also needs the `module` that it was compiled from, and its `options`.
+    """
+
+    def __init__(
+        self,
+        executable: Executable,
+        kernels: Sequence[Kernel],
+        module: Module | None = None,
+        options: Options | None = None,
+    ) -> None:
         self.executable, self.kernels = executable, kernels
+        self._partitioned = None
+        if partitioning := executable.partitioning:
+            module, options = module or kernels[0].module, options or Options()
+            assignment = tuple(range(partitioning.devices))
+            seconds = options.nccl_termination_timeout_seconds
+            self._partitioned = Partitioned(module, executable, kernels, partitioning, assignment, seconds)
         self._loaded: dict[Card, GpuProgram] = {}
         self._latest: GpuProgram | None = None
 
@@ -58,8 +80,10 @@ class Runner:
         return latest
 
     def run(self, arrays: Sequence[Any], on: Place) -> list[Any]:
-        if self.executable.partitioning:
-            return self._run_partitions(self.executable.partitioning, arrays, on)
+        if partitioned := self._partitioned:
+            if has_ranks(partitioned, on == "gpu"):
+                return self._run_on_ranks(partitioned, arrays, on)
+            return self._run_in_turn(partitioned.partitioning, arrays, on)
         if on == "simulator":
             with self.device(arrays, on) as device:
                 execute(arrange(self.executable.thunks), device)
@@ -80,20 +104,39 @@ class Runner:
                 arrays[number].delete()  # as `jax.jit` does
         return results
 
-    def _run_partitions(self, partitioning: Partitioning, arrays: Sequence[Any], on: Place) -> list[Any]:
-        executable, wholes = self.executable, to_host(arrays)
-        pieces = (partitioning.split(wholes, device) for device in range(partitioning.devices))
+    def profile(self, arrays: Sequence[Any] | None, target: str) -> Profile:
+        """On made-up inputs if there are no `arrays`."""
+        if (partitioned := self._partitioned) is None:
+            return profiler.profile(
+                self._program("profiling"), None if arrays is None else take(arrays), target
+            )
+        attached_card("profiling")
+        if has_ranks(partitioned, on_gpu=True):
+            wholes = None if arrays is None else take_wholes(arrays)
+            return on_each_rank(partitioned, True, lambda rank: rank.profile(partitioned, wholes, target))[0]
+        pieces = None if arrays is None else list(_all_pieces(partitioned.partitioning, arrays))
+        return profiler.profile_alone(self._program("profiling"), pieces, target)
+
+    def _run_on_ranks(self, partitioned: Partitioned, arrays: Sequence[Any], on: Place) -> list[Any]:
+        wholes = take_wholes(arrays) if on == "gpu" else arrays
+        by_rank = on_each_rank(partitioned, on == "gpu", lambda rank: rank.run(partitioned, wholes))
+        if len(by_rank) < partitioned.partitioning.devices:  # A process among others has gathered them.
+            return by_rank[0]
+        results, on_gpu = partitioned.partitioning.results, any(map(is_cupy, wholes))
+        return [join(whole, pieces, on_gpu) for whole, *pieces in zip(results, *by_rank, strict=True)]
+
+    def _run_in_turn(self, partitioning: Partitioning, arrays: Sequence[Any], on: Place) -> list[Any]:
+        executable = self.executable
         if on == "simulator":
-            with simulated_devices(executable, self.kernels, pieces) as devices:
+            with simulated_devices(executable, self.kernels, _all_pieces(partitioning, arrays)) as devices:
                 run_in_turn(arrange(executable.thunks), devices)
                 return partitioning.join([fetch_results(executable, each) for each in devices])
-        program = self._program('run(on="gpu")')
+        program, wholes = self._program('run(on="gpu")'), take_wholes(arrays)
         with program.card.exclusively(executable.total_bytes * partitioning.devices):
-            run_in_turn(program.program, runs := [program.bind_apart(x) for x in pieces])
+            runs = list(map(program.bind_apart, _all_pieces(partitioning, wholes)))
+            run_in_turn(program.program, runs)
             results = partitioning.join([fetch_results(executable, each) for each in runs])
-            if all(isinstance(each, np.ndarray) for each in take(arrays)):
-                return results
-            return [program.to_card(each) for each in results]
+            return list(map(program.to_card, results)) if any(map(is_cupy, wholes)) else results
 
     @contextmanager
     def device(self, arrays: Sequence[Any], on: Place) -> Iterator[Device]:
@@ -106,3 +149,8 @@ class Runner:
             program = self.on_gpu('on="gpu"')
             with program.card.exclusively(self.executable.total_bytes):
                 yield program.bind(take(arrays))
+
+
+def _all_pieces(partitioning: Partitioning, arrays: Sequence[Any]) -> Iterator[list[np.ndarray]]:
+    wholes = to_host(arrays)
+    return (partitioning.split(wholes, device) for device in range(partitioning.devices))

@@ -83,6 +83,7 @@ def _make_products_library_calls(document: Json) -> None:
                 "arguments": arguments,
                 "order": [*gemm["reads"], len(arguments) - 1],
                 "workspace": None,
+                "is_async": False,
             }
 
 
@@ -125,6 +126,8 @@ def _add_assumptions(document: Json) -> None:
 def _add_partitioning(document: Json) -> None:
     for executable in _at(document, "executable"):
         executable["partitioning"] = None
+    for profile in _at(document, "profile"):
+        profile.update(devices=1, is_alone=False)
 
 
 def _add_profile_origin(document: Json) -> None:

@@ -137,11 +137,17 @@ class ChainModel:
         elements = math.prod(x.extent for x in class_variables(chain, mask)) * rows * self.space.sizes["n"]
         measured = self._measured_bytes(schedule)
         launches_us = (3 if measured else 2) * (target.launch_us + 3 * target.load_latency_us)
-        return launches_us + measured / target.bytes_per_us + elements * (_CLASSIFY_SLOTS + self.mask_slots) / target.operations_per_us
+        return (
+            launches_us
+            + measured / target.bytes_per_us
+            + elements * (_CLASSIFY_SLOTS + self.mask_slots) / target.operations_per_us
+        )
 
     def _measured_bytes(self, schedule: ChainSchedule) -> int:
         mask = self.chain.mask_under(schedule)
-        arrays = {self.chain.inputs[each].at.id for each in limited_operands(self.space, mask)} if mask else ()
+        arrays = (
+            {self.chain.inputs[each].at.id for each in limited_operands(self.space, mask)} if mask else ()
+        )
         return sum(self.space.graph[id].leaves[0].bytes for id in arrays)
 
     def _shares(self, schedule: ChainSchedule) -> tuple[float, float]:

@@ -12,7 +12,7 @@ end in *padding*, which may hold anything.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from types import EllipsisType
@@ -107,15 +107,21 @@ class Sharding:
         """What a device holds, with zeros for padding."""
         sizes = self.piece_sizes(whole.shape)
         part = whole[self._region(sizes, device)]
-        piece = np.zeros(sizes, whole.dtype)
+        piece = np.zeros_like(whole, shape=sizes, order="C")  # CuPy's arrays do too
         piece[tuple(slice(size) for size in part.shape)] = part
         return piece
 
-    def whole(self, pieces: Sequence[np.ndarray], sizes: Sequence[int], device: int = 0) -> np.ndarray:
-        """The array of every device's `pieces`. Of its replicas, the one that `device` has a piece of."""
-        whole = np.empty(sizes, pieces[0].dtype)
+    def holders(self, device: int) -> list[int]:
+        """The devices that hold one replica between them: the one that `device` has a piece of."""
         first = device - sum(position((each,), device) * each.stride for each in self.axes)
-        for holder in first + device_order(self.axes):
+        return (first + device_order(self.axes)).tolist()
+
+    def whole(
+        self, pieces: Sequence[np.ndarray] | Mapping[int, np.ndarray], sizes: Sequence[int], device: int = 0
+    ) -> np.ndarray:
+        """The array of the `pieces` that `holders(device)` have."""
+        whole = np.empty_like(pieces[device], shape=tuple(sizes), order="C")
+        for holder in self.holders(device):
             part = whole[self._region(pieces[holder].shape, holder)]
             part[...] = pieces[holder][tuple(slice(size) for size in part.shape)]
         return whole

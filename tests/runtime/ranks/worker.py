@@ -1,0 +1,92 @@
+"""One of four processes. Its arguments are where to run, and then the names of the checks to make."""
+
+import os
+import signal
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+
+import xlab
+from benchmarks.sharded import draw
+from tests.runtime.ranks import programs
+from xlab.runtime.ranks.job import find_job
+
+
+def compiled(name, **options):
+    function, args, reference = getattr(programs, name)()
+    with jax.default_matmul_precision("highest"):
+        c, arrays = xlab.explore(function, *args, options=xlab.Options(**options)), draw(args)
+    return (
+        c,
+        arrays,
+        reference(*map(jax.numpy.asarray, arrays))
+        if reference
+        else xlab.evaluate(c.steps[0].before, *arrays),
+    )
+
+
+def compare(results, expected):
+    for found, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
+        assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+        found, wanted = np.asarray(found, complex), np.asarray(wanted, complex)
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5 * np.nanmax(np.abs(wanted)))
+
+
+def results(name, on, **options):
+    c, arrays, expected = compiled(name, **options)
+    assert c.rows("collectives")
+    for _ in range(2):
+        compare(c.run(*arrays, on=on), expected)
+    if on == "gpu":
+        import cupy
+
+        compare([each.get() for each in jax.tree.leaves(c.run(*map(cupy.asarray, arrays)))], expected)
+
+
+def profile(on):
+    c, arrays, _ = compiled("ring_matmul")
+    for found in (c.profile(*arrays), c.profile()):
+        assert (found.devices, found.is_alone, found.unmatched) == (4, False, ())
+        assert all(each.calls == 1 for each in found)
+
+
+def different(on):
+    c, arrays, _ = compiled("until_small" if find_job().rank == 2 else "ring_matmul")
+    with pytest.raises(xlab.InvalidInputError, match=r"ranks 0, 1 and 3 came to .*ring.*; rank 2 came to"):
+        c.run(*arrays, on=on)
+
+
+def diverges(on):
+    function, args, _ = programs.diverging()
+    with pytest.raises(xlab.Error, match="came to different collectives"):
+        xlab.explore(function, *args).run(*draw(args), on=on)
+
+
+def stops(on, how, message, **options):
+    """Rank 2 stops just as it should launch its graph, when the others have launched theirs."""
+    from xlab.runtime.gpu import Run
+
+    c, arrays, _ = compiled("ring_matmul", **options)
+    c.run(*arrays, on=on)
+    if find_job().rank == 2:
+        Run.launch = lambda *_: how()
+    with pytest.raises(xlab.DeviceError, match=message):
+        c.run(*arrays, on=on)
+
+
+def dies(on):
+    stops(on, lambda: (time.sleep(1), os.kill(os.getpid(), signal.SIGKILL)), "rank 2 is gone|NCCL reported")
+
+
+def stalls(on):
+    stops(on, lambda: time.sleep(600), "still busy after 5 s", nccl_termination_timeout_seconds=5)
+
+
+if __name__ == "__main__":
+    place, *names = sys.argv[1:]
+    for each in names:
+        results(each, place) if hasattr(programs, each) else globals()[each](place)
+        print("passed", each, flush=True)
