@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 
@@ -112,6 +113,15 @@ class Generator:
         parts = [x, self.argument(self.resized(x, axis, self.size())), x][self.random.randrange(2) :]
         return Value(ops.Concatenate(axis), *parts)
 
+    def op_roll(self, x):
+        axis = self.axis(x)
+        size = x.sizes[axis]
+        end, start = (
+            x.along(axis, self.random.randrange(size), size),
+            x.along(axis, 0, self.random.randint(1, size)),
+        )
+        return Value(ops.Concatenate(axis), end, *[x] * self.random.randrange(2), start)
+
     def op_reverse(self, x):
         return Value(ops.Reverse((self.axis(x),)), x)
 
@@ -133,9 +143,26 @@ class Generator:
     def op_convolution(self, x):
         x = x.reshape((*(1,) * (3 - x.rank), *x.sizes))
         window, axes = self.window(x.sizes[1]), ops.ConvolutionAxes(0, 2, (1,), 1, 2, (0,), 0, 2, (1,))
-        return Value(
-            ops.Convolution(F32, (window,), axes), x, self.argument((window.size, x.sizes[2], self.size()))
-        )
+        if self.random.random() < 0.5:  # as in a filter's gradient
+            window = replace(window, size=max((x.sizes[1] + window.pad_low) // window.window_dilation - 2, 1))
+        groups = self.random.choice([(1, 1), (1, 1), (x.sizes[2], 1), (1, x.sizes[0])])
+        features = self.size() if groups == (1, 1) else math.prod(groups) * self.random.randint(1, 2)
+        kernel = self.argument((window.size, x.sizes[2] // groups[0], features))
+        return Value(ops.Convolution(F32, (window,), axes, *groups), x, kernel)
+
+    def op_select_and_scatter(self, x):
+        sizes = [self.random.randint(1, min(size, 2)) for size in x.sizes]
+        window = tuple(ops.WindowDimension(size, self.random.randint(1, 2)) for size in sizes)
+        source = self.argument([each.positions(size) for each, size in zip(window, x.sizes, strict=True)])
+        larger = Function.of("larger", [Shape(F32)] * 2, lambda a, b: a.compare("GE", b))
+        op = ops.SelectAndScatter(window, "", "")
+        return Value(op, x, source, constant(0, F32), calls=[larger, reducer("add")])
+
+    def op_products(self, x):
+        """Partial sums that are added to each other, one through a transpose."""
+        op, size = ops.Dot(F32, (x.rank - 1,), (0,)), self.size()
+        a, b, c = (Value(op, x + n, self.argument((x.sizes[-1], size))) for n in range(3))
+        return a + b - c if a.rank != 2 else a.transpose((1, 0)) + (b - c).transpose((1, 0))
 
     def part(self, x):
         sizes = [self.random.choice([size, self.random.randint(1, size)]) for size in x.sizes]

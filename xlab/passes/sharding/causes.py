@@ -101,7 +101,7 @@ class Causes:
     def halo(self, user: Instruction, piece: Piece, wanted: Sharding) -> _Logged:
         template = (
             "{operand} is {given}{origin}, and for a result that is {wanted}, {user} reads past the edge "
-            "of each piece, so neighbours exchange a halo. To remove it, split a dimension along which "
+            "of each piece, so devices exchange halos. To remove it, split a dimension along which "
             "that op does not shift."
         )
         return "halo", Reason(template, **self._facts(user, 0, piece, wanted))

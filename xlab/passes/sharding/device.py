@@ -13,7 +13,7 @@ from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.collectives import PARTITION_ID, mark
-from xlab.hlo.sharding.mesh import Mesh, MeshAxes, Sharding, count, merged, other_axes, position
+from xlab.hlo.sharding.mesh import Mesh, MeshAxes, Sharding, count, device_order, merged, other_axes, position
 from xlab.hlo.sharding.text import write_groups
 from xlab.hlo.types import S32, U32
 from xlab.hlo.values import Existing, Function, Value, constant, iota
@@ -139,6 +139,13 @@ class Device:
         return self._collective(
             "collective-permute", x, x.sizes, {"source_target_pairs": f"{{{listed}}}"}, cause
         )
+
+    def permute_along(
+        self, x: Value, axes: MeshAxes, pairs: Sequence[tuple[int, int]], cause: Cause
+    ) -> Value:
+        """`pairs` are of positions along `axes`, a source's and a target's."""
+        lines = np.add.outer(device_order(other_axes(axes, self.mesh.devices)), device_order(axes))
+        return self.permute(x, lines[:, pairs].reshape(-1, 2).tolist(), cause)
 
     def _holders(self, sharding: Sharding, moving: MeshAxes) -> list[int]:
         """The devices in order of their pieces, with those that differ only along `moving` together.

@@ -133,10 +133,12 @@ def factors_of(
                 rule.add((0, source), (1, axis))
         case ops.Reshape():
             _reshape(rule)
-        case ops.Reverse() | ops.Sort():
-            crossed = op.dimensions if isinstance(op, ops.Reverse) else (op.dimension,)
+        case ops.Reverse():
             factors = [rule.across(axis) for axis in range(rank)]
-            rule.whole.update(factors[axis] for axis in crossed)
+            rule.even.update(factors[axis] for axis in op.dimensions)
+        case ops.Sort():
+            factors = [rule.across(axis) for axis in range(rank)]
+            rule.whole.add(factors[op.dimension])
         case ops.TopK():
             for axis in range(rank - 1):
                 rule.across(axis)
@@ -172,6 +174,8 @@ def factors_of(
             for axis, window in enumerate(op.window):
                 if window == ops.WindowDimension(1):
                     rule.across(axis)
+                elif _tiles(window, rule.arrays[0].sizes[axis]):
+                    rule.even.add(rule.add((0, axis), (result, axis), (1, axis)))
         case ops.DynamicSlice() | ops.DynamicUpdateSlice():
             part = rule.arrays[-1 if isinstance(op, ops.DynamicSlice) else 1]
             for axis in range(rank):
@@ -238,13 +242,31 @@ def _dot(rule: Factors, op: ops.Dot) -> None:
 
 def _convolution(rule: Factors, op: ops.Convolution) -> None:
     axes = op.axes
+    features = (1, axes.kernel_output), (2, axes.output_feature)
+    if (groups := op.batch_groups * op.feature_groups) == 1:
+        rule.add(*features)
+    else:
+        grouped = axes.input_batch if op.batch_groups > 1 else axes.input_feature
+        rule.even.add(rule.add((0, grouped), *features, size=groups))
     if op.batch_groups == 1:
         rule.add((0, axes.input_batch), (2, axes.output_batch))
-    if op.batch_groups == op.feature_groups == 1:
-        rule.add((1, axes.kernel_output), (2, axes.output_feature))
+    if op.feature_groups == 1:
         rule.reduced.add(rule.add((0, axes.input_feature), (1, axes.kernel_input)))
-    for source, axis, each in zip(axes.input_spatial, axes.output_spatial, op.window, strict=True):
-        _sliding(rule, rule.add((0, source), (2, axis)), 0, source, each)
+    spatial = zip(axes.input_spatial, axes.kernel_spatial, axes.output_spatial, op.window, strict=True)
+    for source, taps, axis, each in spatial:
+        if each.size <= (made := rule.arrays[2].sizes[axis]) or each.base_dilation > 1 or each.reversed:
+            _sliding(rule, rule.add((0, source), (2, axis)), 0, source, each)
+        else:  # As in a filter's gradient, the window is the larger, so it is split, and the result slides.
+            rule.even.add(factor := rule.add((0, source), (1, taps)))
+            rule.reduced.add(factor)
+            reach = Reach(-each.pad_low, each.window_dilation, (made - 1) * each.stride + 1)
+            rule.reaches[0, source] = reach
+
+
+def _tiles(window: ops.WindowDimension, size: int) -> bool:
+    """Whether the windows cut the dimension into equal parts, one each."""
+    is_plain = window == ops.WindowDimension(window.size, window.stride)
+    return is_plain and window.size <= window.stride and not size % window.stride
 
 
 def _sliding(rule: Factors, factor: int, operand: int, axis: int, window: ops.WindowDimension) -> None:

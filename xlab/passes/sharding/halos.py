@@ -1,32 +1,46 @@
-"""Halo exchange: a piece of a window op's result reads a little of the pieces next door.
+"""Halo exchange: a piece of a window op's result reads parts of other pieces, most often those next door.
 
-Every device runs the same program, so all fetch the widest halo that any needs, and then cut out their own
-stretch of the result at an offset that depends on their position.
+Every device runs the same program. So from each distance, all fetch the widest halo that any needs, and then
+cut out their own stretch of the result at an offset that depends on their position.
 """
 
 import numpy as np
 
 from xlab.hlo import ops
-from xlab.hlo.sharding.mesh import MeshAxes, count, device_order, other_axes
+from xlab.hlo.sharding.mesh import MeshAxes, count
 from xlab.hlo.values import Value
 from xlab.passes.sharding.device import Cause, Device, resize, take
 from xlab.passes.sharding.factors import Reach
 
+#: With halos from more distances than this, one gather is quicker.
+_MOST_DISTANCES = 4
 
-def halo_widths(size: int, result_size: int, parts: int, reach: Reach) -> tuple[int, int]:
-    """The most elements that any piece needs from before its own, and from after."""
+#: By how many pieces further on it lies, the range of a piece that is read. At distance 0 is a device's own.
+Halos = dict[int, tuple[int, int]]
+
+
+def halos_for(size: int, result_size: int, parts: int, reach: Reach) -> Halos | None:
+    """None if gathering the whole dimension would be better."""
     held, made, number = -(-size // parts), -(-result_size // parts), np.arange(parts)
     last = np.minimum((number + 1) * made, result_size) - 1
     starts = np.maximum(number * made * reach.stride + reach.offset, 0)
     ends = np.minimum(last * reach.stride + reach.offset + reach.span, size)
     reads = (starts < ends) & (last >= number * made)
-    before, after = (number * held - starts)[reads], (ends - (number + 1) * held)[reads]
-    return int(before.max(initial=0)), int(after.max(initial=0))
-
-
-def is_near(size: int, result_size: int, parts: int, reach: Reach) -> bool:
-    """Whether the nearest neighbours hold all that is needed."""
-    return max(halo_widths(size, result_size, parts, reach)) <= -(-size // parts)
+    starts, ends = ((each - number * held)[reads] for each in (starts, ends))
+    if not reads.any():
+        return {0: (0, held)}
+    distances = range(int(starts.min()) // held, (int(ends.max()) - 1) // held + 1)
+    if len(distances) - (0 in distances) > _MOST_DISTANCES:
+        return None
+    halos = {}
+    for distance in distances:
+        low, high = (np.clip(each - distance * held, 0, held) for each in (starts, ends))
+        if (low < high).any():
+            halos[distance] = (
+                (int(low[low < high].min()), int(high[low < high].max())) if distance else (0, held)
+            )
+    fetched = sum(high - low for distance, (low, high) in halos.items() if distance)
+    return halos if fetched < size - held or halos.keys() <= {-1, 0, 1} else None
 
 
 def stretch(
@@ -37,21 +51,13 @@ def stretch(
     `sizes` are the whole operand's and the whole result's. `x` is either split along `axes`, or whole.
     """
     (size, result_size), parts = sizes, count(axes)
-    made, held, before = -(-result_size // parts), 0 if x.sizes[axis] == size else x.sizes[axis], 0
+    made, held, begin = -(-result_size // parts), 0 if x.sizes[axis] == size else x.sizes[axis], 0
     if held:
-        before, after = halo_widths(size, result_size, parts, reach)
-        lines = np.add.outer(device_order(other_axes(axes, device.mesh.devices)), device_order(axes))
-        lower, upper = lines[:, :-1].reshape(-1).tolist(), lines[:, 1:].reshape(-1).tolist()
-        row = [x]
-        if before:
-            row.insert(
-                0, device.permute(x.along(axis, held - before, held), zip(lower, upper, strict=True), cause)
-            )
-        if after:
-            row.append(device.permute(x.along(axis, 0, after), zip(upper, lower, strict=True), cause))
-        x = Value(ops.Concatenate(axis), *row) if len(row) > 1 else x
+        halos = halos_for(size, result_size, parts, reach)
+        assert halos
+        x, begin = _with_halos(device, x, axis, axes, halos, cause)
     step, width = made * reach.stride, (made - 1) * reach.stride + reach.span
-    first, drift = reach.offset + before, step - held
+    first, drift = reach.offset - begin, step - held
     starts = first, first + drift * (parts - 1)
     low = max(-min(starts), 0)
     x = resize(x, axis, low, low + max(max(starts) + width, x.sizes[axis]))
@@ -61,3 +67,18 @@ def stretch(
         x = x.along(axis, first + low, first + low + width)
     indices = device.indices(x.sizes, axis, axes, step) + reach.offset
     return x, indices.compare("GE", 0) & indices.compare("LT", size)
+
+
+def _with_halos(
+    device: Device, x: Value, axis: int, axes: MeshAxes, halos: Halos, cause: Cause
+) -> tuple[Value, int]:
+    """The halos in their places, and where the first begins, counting from the start of `x`."""
+    held, parts, row = x.sizes[axis], count(axes), []
+    begin = end = min(halos) * held + halos[min(halos)][0]
+    for distance, (low, high) in halos.items():
+        pairs = [(n + distance, n) for n in range(parts) if 0 <= n + distance < parts]
+        halo = device.permute_along(x.along(axis, low, high), axes, pairs, cause) if distance else x
+        gap = distance * held + low - end
+        row.append(resize(halo, axis, gap, gap + high - low))
+        end = distance * held + high
+    return Value(ops.Concatenate(axis), *row) if len(row) > 1 else row[0], begin

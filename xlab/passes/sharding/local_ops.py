@@ -59,10 +59,10 @@ class LocalOp:
                 masked = (self._masked(n, constant(0, x.type)) for n, x in enumerate(operands))
                 return Value(self._product(op), *masked)
             case ops.Convolution():
-                x, kernel = (self._masked(n, constant(0, x.type)) for n, x in enumerate(operands))
-                x, done = self._stretched(0, x, constant(0, x.type))
-                window = _unpadded(op.window, op.axes.input_spatial, done)
-                return Value(self._product(replace(op, window=window)), x, kernel)
+                return self._convolution(op)
+            case ops.Reverse() if axes := tuple(x for axis in op.dimensions for x in self._axes(0, axis)):
+                mirrored = list(enumerate(reversed(range(count(axes)))))
+                return Value(op, self.device.permute_along(operands[0], axes, mirrored, self.halo))
             case ops.ReduceWindow():
                 initials = operands[len(operands) // 2 :]
                 found = [self._stretched(n, operands[n], each) for n, each in enumerate(initials)]
@@ -113,7 +113,7 @@ class LocalOp:
         """An operand with `fill` for the padding of the dimensions that the op sums over."""
         x = self.operands[number]
         for axis, factors in enumerate(self.rule.dimensions[number]):
-            if self.rule.reduced.intersection(factors):
+            if self.rule.reduced.intersection(factors) and (number, axis) not in self.rule.reaches:
                 size = self.rule.arrays[number].sizes[axis]
                 x = self.device.masked(x, axis, self._axes(number, axis), size, fill)
         return x
@@ -132,6 +132,19 @@ class LocalOp:
             x, is_inside = self._stretch(number, x, axis)
             x = x if fill is None else is_inside.select(x, fill.broadcast(x.sizes))
         return x, done
+
+    def _convolution(self, op: ops.Convolution) -> Value:
+        x, kernel = (self._masked(n, constant(0, x.type)) for n, x in enumerate(self.operands))
+        x, done = self._stretched(0, x, constant(0, x.type))
+        taps = zip(_unpadded(op.window, op.axes.input_spatial, done), op.axes.kernel_spatial, strict=True)
+        parts = count(self._axes(1, op.axes.kernel_output))
+        local = replace(
+            op,
+            window=tuple(replace(each, size=kernel.sizes[axis]) for each, axis in taps),
+            feature_groups=-(-op.feature_groups // parts),
+            batch_groups=-(-op.batch_groups // parts),
+        )
+        return Value(self._product(local), x, kernel)
 
     def _update(self, op: ops.DynamicUpdateSlice) -> Value:
         """Along a split dimension, a device writes the window of its piece that is nearest to the update."""

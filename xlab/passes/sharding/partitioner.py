@@ -13,17 +13,17 @@ already, and stays as it is.
 
 Every collective is logged with its cause, which `why` gives.
 
-XLA's counterparts are SpmdPartitioner and ReduceScatterCreator.
+XLA's counterpart is SpmdPartitioner.
 """
 
 import itertools
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
-from xlab.hlo.shapes import AnyShape
+from xlab.hlo.shapes import AnyShape, Shape
 from xlab.hlo.sharding.annotations import CONSTRAINT, MANUAL_TARGETS, TO_PIECE, mesh_of, target_of
 from xlab.hlo.sharding.collectives import is_collective, mark
 from xlab.hlo.sharding.mesh import Sharding, count
@@ -34,16 +34,16 @@ from xlab.passes.sharding.causes import Causes
 from xlab.passes.sharding.choice import choose, partial_axes
 from xlab.passes.sharding.device import Device, Piece
 from xlab.passes.sharding.factors import Assignment, Factors, factors_of
-from xlab.passes.sharding.halos import is_near
+from xlab.passes.sharding.halos import halos_for
 from xlab.passes.sharding.importing import without_shardings
 from xlab.passes.sharding.local_ops import LocalOp
+from xlab.passes.sharding.partial_sums import Partial, still_partial, summands
 from xlab.passes.sharding.propagation import stated_shardings
 from xlab.passes.sharding.tuples import leaves_of, nested, selected
-from xlab.passes.sharding.wide_sums import rounded_in, roundings, summing_type
 
 
 def partition(editor: Editor, context: Context) -> None:
-    module, partitioner = editor.module, _Partitioner(editor)
+    module, partitioner = editor.module, _Partitioner(editor, context.options.strict_math)
     results = partitioner.computation(module.entry_name)
     arguments = [piece for each in module.passed_parameters for piece in partitioner.pieces[each.id]]
     wholes = (tuple(Whole(x.sizes, x.sharding) for x in each) for each in (arguments, results))
@@ -52,7 +52,8 @@ def partition(editor: Editor, context: Context) -> None:
 
 
 class _Partitioner:
-    def __init__(self, editor: Editor) -> None:
+    def __init__(self, editor: Editor, is_strict: bool) -> None:
+        self._is_strict = is_strict
         self.editor, self.module, self.mesh = editor, editor.module, mesh_of(editor.module)
         self.pieces: dict[int, list[Piece]] = {}
         self._stated, self._causes = stated_shardings(self.module), Causes(self.module, self.mesh)
@@ -63,9 +64,21 @@ class _Partitioner:
         """Partitions it, and gives its results: in the shardings of its `caller`'s, if it has one."""
         editor, home = self.editor, self.module.computations[name]
         device = Device(editor, self.mesh, home.root, self._channels)
+        may_stay_open, open_sums = set() if self._is_strict else summands(home), dict[int, Partial]()
         for each in home:
+            waiting = {id: open_sums.pop(id) for id in each.operands if id in open_sums}
             device.turn_to(each)
-            self.pieces[each.id] = self._instruction(device, each, home.operands(each))
+            made: list[Piece] | Partial | None = None
+            if waiting and len(waiting) == len(each.operands):
+                made = still_partial(device, each, list(waiting.values()))
+            if made is None:
+                self.pieces |= {id: self._total(device, home[id], parts) for id, parts in waiting.items()}
+                device.turn_to(each)
+                made = self._instruction(device, each, home.operands(each))
+            if isinstance(made, Partial) and made.is_plain_sum and each.id in may_stay_open:
+                open_sums[each.id] = made
+            else:
+                self.pieces[each.id] = self._total(device, each, made) if isinstance(made, Partial) else made
         device.turn_to(home.root)
         results = self.pieces[home.root_id]
         values = self._carried(device, caller, results) if caller else [each.value for each in results]
@@ -75,7 +88,9 @@ class _Partitioner:
                 editor.remove(each)
         return results
 
-    def _instruction(self, device: Device, each: Instruction, operands: list[Instruction]) -> list[Piece]:
+    def _instruction(
+        self, device: Device, each: Instruction, operands: list[Instruction]
+    ) -> list[Piece] | Partial:
         op, inputs = each.op, [piece for x in operands for piece in self.pieces[x.id]]
         value: Value
         match op:
@@ -104,7 +119,8 @@ class _Partitioner:
 
     def _computed(
         self, device: Device, each: Instruction, operands: list[Instruction], inputs: list[Piece]
-    ) -> list[Piece]:
+    ) -> list[Piece] | Partial:
+        made: list[Piece] | Partial
         stated = self._stated.get(each.id, [])
         shardings = [*(x.sharding for x in inputs), *(x.sharding for x in stated)]
         is_split = any(x.axes for x in shardings)
@@ -115,21 +131,31 @@ class _Partitioner:
             made = [Piece(x, x.sizes, Sharding.replicated(x.rank)) for x in leaves_of(value)]
         else:
             made = self._by_rule(device, each, rule, inputs, shardings)
+        return made if isinstance(made, Partial) else self._as_stated(device, each, made)
+
+    def _total(self, device: Device, each: Instruction, parts: Partial) -> list[Piece]:
+        return self._as_stated(
+            device, each, [parts.total(device, self._stated[each.id][0].sharding, self._causes)]
+        )
+
+    def _as_stated(self, device: Device, each: Instruction, made: list[Piece]) -> list[Piece]:
         results = [
             device.reshard(
                 x, y.sharding, partial(self._causes.result, each, x.sharding, y.sharding, y.origin)
             )
-            for x, y in zip(made, stated, strict=True)
+            for x, y in zip(made, self._stated.get(each.id, []), strict=True)
         ]
         return self._pieces(device, each, results)
 
     def _by_rule(
         self, device: Device, each: Instruction, rule: Factors, inputs: list[Piece], shardings: list[Sharding]
-    ) -> list[Piece]:
+    ) -> list[Piece] | Partial:
         causes, goal = self._causes, shardings[rule.operands]
         if target_of(each) == CONSTRAINT:
             assignment: Assignment = rule.project(1, goal)
         else:
+            if isinstance(each.op, ops.Reverse):  # What is whole is best reversed before it is split.
+                rule.whole.update(n for n in each.op.dimensions if not shardings[0].dimensions[n])
             assignment = choose(
                 each.op, rule, shardings, lambda n, x: inputs[n].is_uniform or x in inputs[n].resharded
             )
@@ -145,20 +171,13 @@ class _Partitioner:
         operands = [inputs[0].value if is_left_out and not n else operand(n, x) for n, x in enumerate(wanted)]
         local = LocalOp(device, rule, assignment, operands, lambda: causes.halo(each, inputs[0], sharding))
         value = self._write(device, each, local.compute(each.op) if assignment else Value(each.op, *operands))
-        result = rule.arrays[rule.operands]
-        is_wide = summing_type(each.op, rule) is not result.element_type
-        cause = partial(causes.partial, each, inputs, axes, goal, is_wide)
         if axes and rule.reduction:
-            halfway = rounded_in(result, axes, sharding, goal) if is_wide else goal
-            parts = Piece(value, result.sizes, sharding)
-            value, sharding = device.total(parts, axes, rule.reduction, halfway, cause)
-            if (start := operand(0, sharding) if is_left_out else local.initial) is not None:
-                start = start if start.rank else start.broadcast(value.sizes)
-                value = start.convert(value.type).apply(rule.reduction, value)
-            total = Piece(reduce(Value.convert, roundings(each.op, result), value), result.sizes, sharding)
-            if halfway == goal:
-                return [total]
-            return [Piece(device.reshard(total, goal, cause), result.sizes, goal)]
+            initial = None if local.initial is None else partial(_filled, local.initial, each.array)
+            start = partial(operand, 0) if is_left_out else initial
+            return Partial(
+                Piece(value, each.array.sizes, sharding), axes, rule.reduction, each, inputs, start
+            )
+        cause = partial(causes.partial, each, inputs, axes, goal, False)
         if axes:
             partials = [device.stacked(x, axes, cause) for x in leaves_of(value)]
             value = Value(ops.Reduce((0,), *each.op.calls), *partials, *operands[len(partials) :])
@@ -213,6 +232,10 @@ class _Partitioner:
         ]
 
 
+def _filled(scalar: Value, whole: Shape, sharding: Sharding) -> Value:
+    return scalar.broadcast(sharding.piece_sizes(whole.sizes))
+
+
 def _operand_sharding(rule: Factors, assignment: Assignment, number: int, piece: Piece) -> Sharding:
     """A window is cut from the whole dimension if that is at hand, or if a halo would not reach."""
     dimensions = list(rule.sharding(number, assignment).dimensions)
@@ -222,7 +245,7 @@ def _operand_sharding(rule: Factors, assignment: Assignment, number: int, piece:
             if (
                 not piece.sharding.dimensions[axis]
                 or sizes[0] == 1
-                or not is_near(*sizes, count(axes), reach)
+                or not halos_for(*sizes, count(axes), reach)
             ):
                 dimensions[axis] = ()
     return Sharding(tuple(dimensions))
