@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from xlab.record.profile import KernelTime, Profile
 
 
@@ -22,6 +24,18 @@ def test_a_long_profile_shows_its_slowest_kernels():
     profile = profile_of(*(kernel(f"k{n}_", n) for n in range(100)))
     assert "k99_" in str(profile) and "k3_" not in str(profile) and "75 quicker kernels" in str(profile)
     assert len(profile.rows()) == 100
+
+
+def test_a_long_profile_names_an_overrun_that_is_spread_over_quick_kernels():
+    slow = [replace(kernel(f"product{n}", 100), predicted_us=100 + n) for n in range(30)]
+    norms = [replace(kernel(f"norm{n}", 10), local_bytes=64) for n in range(12)]
+    profile = profile_of(*slow, *norms, replace(kernel("once", 50), predicted_us=30))
+    assert [(each.kernels[0].name, each.over_us) for each in profile.overruns] == [
+        ("norm0", 72),
+        ("once", 20),
+    ]
+    note = "norm0 and 11 alike: 72.0 µs over, at 2.50 times the prediction, with spilled registers"
+    assert note in str(profile) and note in profile._repr_html_()
 
 
 def test_names_stay_text():

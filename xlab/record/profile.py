@@ -1,5 +1,6 @@
 """Profiles: what each kernel took on a real card, beside what was predicted."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
@@ -7,6 +8,8 @@ from typing import Any
 
 #: A displayed profile lists this many kernels, the slowest ones. `rows` has them all.
 _SHOWN = 25
+#: It names so many kinds of kernel that overran their predictions, each by this share of the whole or more.
+_SHOWN_OVERRUNS, _NOTABLE = 5, 0.005
 #: The `emitter` of a launch in a trace that could not be matched to a kernel.
 UNMATCHED = "unmatched"
 
@@ -33,6 +36,26 @@ class KernelTime:
     @property
     def total_us(self) -> float:
         return (self.measured_us or 0) * self.calls
+
+
+@dataclass(frozen=True)
+class Overrun:
+    """Kernels that are alike, as a model's layers repeat them, and how far all their launches overran."""
+
+    kernels: tuple[KernelTime, ...]
+
+    @property
+    def over_us(self) -> float:
+        return sum(each.total_us - (each.predicted_us or 0) * each.calls for each in self.kernels)
+
+    def __str__(self) -> str:
+        first, *others = self.kernels
+        ratio = sum(x.total_us for x in self.kernels) / sum(
+            (x.predicted_us or 0) * x.calls for x in self.kernels
+        )
+        alike = f" and {len(others)} alike" if others else ""
+        spills = ", with spilled registers" if first.local_bytes else ""
+        return f"{first.name}{alike}: {self.over_us:.1f} µs over, at {ratio:.2f} times the prediction{spills}"
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -76,6 +99,16 @@ class Profile:
             x.name for x in self.kernels if x.emitter == UNMATCHED or (x.calls and x.measured_us is None)
         )
 
+    @property
+    def overruns(self) -> list[Overrun]:
+        """Where the program is slower than its plans promise, worst first."""
+        alike = defaultdict[object, list[KernelTime]](list)
+        for each in self.kernels:
+            if each.predicted_us and each.total_us:
+                alike[each.emitter, each.predicted_us, each.bytes_moved, each.registers].append(each)
+        found = (Overrun(tuple(each)) for each in alike.values())
+        return sorted((each for each in found if each.over_us > 0), key=lambda each: -each.over_us)
+
     def __iter__(self) -> Iterator[KernelTime]:
         return iter(self.kernels)
 
@@ -110,7 +143,7 @@ class Profile:
             ).rstrip()
             for row in table
         ]
-        return "\n".join([self._provenance() + self._caption(), *lines])
+        return "\n".join([self._provenance() + self._caption(), *lines, *self._notes()])
 
     def _repr_html_(self) -> str:
         def row(cells: tuple[str, ...], tag: str) -> str:
@@ -125,6 +158,14 @@ class Profile:
         return (
             f"<p>{escape(self._provenance() + self._caption())}</p><table><thead>{row(head, 'th')}</thead>"
             f"<tbody>{''.join(row(cells, 'td') for cells in body)}</tbody></table>"
+        ) + "".join(f"<div>{escape(each)}</div>" for each in self._notes())
+
+    def _notes(self) -> list[str]:
+        """A short table shows its overruns at a glance. A long one hides those spread over layers."""
+        least = _NOTABLE * self.measured_us
+        notable = [str(each) for each in self.overruns[:_SHOWN_OVERRUNS] if each.over_us >= least]
+        return (
+            ["Furthest over their predictions:", *notable] if notable and len(self.kernels) > _SHOWN else []
         )
 
     def _provenance(self) -> str:
@@ -135,8 +176,8 @@ class Profile:
         subject = "The program" if self.devices == 1 else f"One of {self.devices} devices"
         without = " without its collectives, which were not measured" * self.is_alone
         return (
-            f"{subject} takes {self.program_us:.1f} µs on {self.card}{without}. Below, each kernel alone with a "
-            f"cold cache (median of {self.samples}), beside its prediction for {self.target}."
+            f"{subject} takes {self.program_us:.1f} µs on {self.card}{without}. Below, each kernel alone "
+            f"with a cold cache (median of {self.samples}), beside its prediction for {self.target}."
         )
 
     def _untimed(self, kernel: KernelTime) -> str:
