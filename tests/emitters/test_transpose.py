@@ -39,3 +39,17 @@ def test_a_transpose_that_keeps_the_minor_axis_needs_no_tile():
         x = f32[100,90,64] parameter(0)
         ROOT t = f32[90,100,64] transpose(x), dimensions={1,0,2}"""
     check_kernel(entry, "loop")
+
+
+def test_elements_that_read_runs_of_their_own_take_narrower_vectors():
+    """The byte of a pred asks for eight lanes, whose runs of `x` would give each thread its own line."""
+    entry = """
+        x = f32[760,8] parameter(0)
+        keep = pred[760,760] parameter(1)
+        zero = f32[] constant(0)
+        wide = f32[760,760,8] broadcast(x), dimensions={1,2}
+        sums = f32[760,760] reduce(wide, zero), dimensions={2}, to_apply=add_f32
+        ones = f32[760,760] convert(keep)
+        kept = f32[760,760] multiply(sums, ones)
+        ROOT t = f32[760,760] transpose(kept), dimensions={1,0}"""
+    assert check_kernel(entry, "transpose").plan.vector < 8

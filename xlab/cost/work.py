@@ -118,6 +118,8 @@ def _line_slots(region: Region, at: Accesses, traversal: Traversal) -> float:
             if 1 < trips(each) <= UNROLLED_TRIPS:
                 axis, count = traversal.warp(each)[0]
                 pieces, lines = _vector_loads(each, node.leaves[0], axis, count, traversal.vector)
+                # Threads past a short run's end start it again, in turns of the cache of their own.
+                lines *= max(WARP * traversal.vector // count, 1)
                 if lines > VECTOR_BYTES * WARP // LINE_BYTES:
                     warps = traversal.evaluations(each) / (WARP * traversal.vector)
                     loads |= {(axis, piece): lines * warps for piece in pieces}

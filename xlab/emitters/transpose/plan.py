@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from xlab.analysis.affine import Expr, delinearize, linearize, variable
 from xlab.analysis.indexing_map import IndexingMap
-from xlab.cost.accesses import Placed, follow, in_order, vector_width
+from xlab.cost.accesses import Placed, follow, in_order, trips, vector_width
 from xlab.cost.graph import Node, Region
 from xlab.cost.hardware import WARP, aligned
 from xlab.cost.model import predict_us
@@ -129,8 +129,6 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
     tile_j = min(power_of_two(along), side * side // tile_i)
     threads = max(min(tuning.threads or THREADS, tile_i * tile_j // 4), WARP)
     widest = min(vector_width(region, elements), max(tile_i * tile_j // threads, 1))
-    reading = Half(read_i, read_j, math.gcd(widest, across, tile_i), early)
-    writing = Half(i, j, math.gcd(widest, along, tile_j), late)
     blocks = math.prod(swap.batch) * ceil_div(across, tile_i) * ceil_div(along, tile_j)
     shared = sum(aligned(tile_j * (tile_i + 1) * each) for each in widths)
     launch = Launch("transpose", blocks, threads, shared)
@@ -138,20 +136,33 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
     def warp(each: IndexingMap) -> Warp:
         return ((read_i, tile_i),) if each.variables.isdisjoint((i.atom, j.atom)) else ((j, tile_j),)
 
-    traversal = Traversal(lambda each: elements if each.variables else blocks * threads, warp, widest)
-    work = count_work(region, at, traversal, dict.fromkeys(heroes, _TILE_SLOTS * elements))
-    return TransposePlan(
-        emitter="transpose",
-        space=(("batch", math.prod(swap.batch)), ("i", across), ("j", along)),
-        launches=(launch,),
-        work=work,
-        predicted_us=predict_us(launch, work, region.target, REGISTERS),
-        vector=writing.vector,
-        registers=REGISTERS,
-        heroes=tuple(heroes),
-        batch=batch,
-        tile=(tile_i, tile_j),
-        operands=tuple(Placed(id, index) for id, index in heroes.items()),
-        reading=reading,
-        writing=writing,
-    )
+    def with_vector(vector: int) -> TransposePlan:
+        def evaluations(each: IndexingMap) -> float:
+            """A thread's steps go down the tile, and share what does not change that way."""
+            if each.variables.isdisjoint((read_j.atom, i.atom)) and trips(each) > 1:
+                return min(elements, blocks * threads * vector)
+            return elements if each.variables else blocks * threads
+
+        slots = dict.fromkeys(heroes, _TILE_SLOTS * elements)
+        work = count_work(region, at, Traversal(evaluations, warp, vector), slots)
+        writing = Half(i, j, math.gcd(vector, along, tile_j), late)
+        return TransposePlan(
+            emitter="transpose",
+            space=(("batch", math.prod(swap.batch)), ("i", across), ("j", along)),
+            launches=(launch,),
+            work=work,
+            predicted_us=predict_us(launch, work, region.target, REGISTERS),
+            vector=writing.vector,
+            registers=REGISTERS,
+            heroes=tuple(heroes),
+            batch=batch,
+            tile=(tile_i, tile_j),
+            operands=tuple(Placed(id, index) for id, index in heroes.items()),
+            reading=Half(read_i, read_j, math.gcd(vector, across, tile_i), early),
+            writing=writing,
+        )
+
+    # Where an element reads a run of its own, a narrower vector keeps a warp's loads in fewer lines.
+    reads_runs = any(trips(each) > 1 for node in region.inputs for each in at[node.id])
+    vectors = [widest, *(each for each in (4, 2) if reads_runs and each < widest)]
+    return min(map(with_vector, vectors), key=lambda plan: plan.predicted_us)
