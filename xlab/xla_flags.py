@@ -31,6 +31,9 @@ SWITCHABLE = frozenset(
     | {"topk-rewriter", "small-products"}
     | {"factor-out", "running-maximum", "skip-tiles"}
     | {"spmd", "collective-combiner"}
+    | {"reduce-scatter-creator", "collective-major-dimension"}
+    | {"collective-order", "collectives-schedule-linearizer"}
+    | {"overlap", "async-collective-creator", "latency-hiding-scheduler"}
     | {"priority-fusion", "horizontal-fusion", "autotuning", "scheduling", "rematerialization"}
     | {"in-place-donation", "convolution-phases", "convolution-layout", "layout-propagation"}
     | {"one-pass", "factor-out-of-sum", "rescaled-sum", "running-moments", "scan-finder"}

@@ -39,6 +39,9 @@ from xlab.passes.numerics.scatter_sums import widen_scatters
 from xlab.passes.one_pass.factors import hoist_factors
 from xlab.passes.one_pass.moments import join_moments
 from xlab.passes.one_pass.rescaling import join_rescaled_sums
+from xlab.passes.overlap.creator import create_async_collectives
+from xlab.passes.overlap.latency_hiding import hide_latency
+from xlab.passes.overlap.linearizer import communicates, linearize_collectives, may_differ_between_devices
 from xlab.passes.prepare.asynchronous import expand_asynchronous_calls
 from xlab.passes.prepare.barriers import remove_barriers
 from xlab.passes.prepare.call_inliner import inline_calls
@@ -56,10 +59,12 @@ from xlab.passes.prepare.unfuse import unfuse
 from xlab.passes.prepare.zero_sized import eliminate_zero_sized
 from xlab.passes.sharding.combiner import combine_collectives
 from xlab.passes.sharding.importing import import_shardings, is_to_be_partitioned
+from xlab.passes.sharding.major_dimension import make_dimensions_major
 from xlab.passes.sharding.partitioner import partition
 from xlab.passes.sharding.preparing import prepare_for_partitioning
 from xlab.passes.sharding.promotion import promote_reductions
 from xlab.passes.sharding.propagation import propagate_shardings
+from xlab.passes.sharding.reduce_scatter_creator import create_reduce_scatters
 from xlab.passes.simplify.algebraic import simplify, simplify_after_fusion, simplify_after_layout
 from xlab.passes.simplify.conditional_simplifier import simplify_conditionals
 from xlab.passes.simplify.constant_folding import fold_constants
@@ -78,6 +83,8 @@ SPMD = Pipeline(
     Pass("spmd-preparation", prepare_for_partitioning, required=True),
     Pass("sharding-propagation", propagate_shardings, required=True),
     Pass("spmd-partitioning", partition, required=True),
+    Pass("reduce-scatter-creator", create_reduce_scatters),
+    Pass("collective-major-dimension", make_dimensions_major),
     Pass("collective-combiner", combine_collectives, level=2),
     Pass("all-reduce-promotion", promote_reductions, required=True),
     when=is_to_be_partitioned,
@@ -170,6 +177,11 @@ POST_FUSION = Pipeline(
     Pass("loop-double-buffering", unroll_loops, level=3),
     Pass("horizontal-fusion", horizontal_fusion, level=3),
     Pass("tuning-overrides", override_tunings, required=True),
+    Pipeline(
+        "collective-order",
+        Pass("collectives-schedule-linearizer", linearize_collectives, level=0),
+        when=may_differ_between_devices,
+    ),
     Pass("autotuning", autotune, on_scheduled=True, level=0),
 )
 MEMORY = Pipeline(
@@ -178,6 +190,12 @@ MEMORY = Pipeline(
     Pass("scheduling", scheduling, on_scheduled=True),
     Pass("copy-insertion", copy_insertion, required=True),
     Pass("rematerialization", rematerialization, on_scheduled=True, level=0),
+    Pipeline(
+        "overlap",
+        Pass("async-collective-creator", create_async_collectives, on_scheduled=True),
+        Pass("latency-hiding-scheduler", hide_latency, on_scheduled=True),
+        when=communicates,
+    ),
     Pass("buffer-assignment", buffer_assignment, required=True),
 )
 
