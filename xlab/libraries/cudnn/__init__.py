@@ -19,7 +19,7 @@ ALGORITHMS = 4
 CUDNN = Library(
     name=NAME,
     config=ConvolutionGraph,
-    install="xlab's `cudnn12` or `cudnn13` extra. Or compile it with Options(use_cudnn=False)",
+    install="xlab's `cudnn-cuda13` or `cudnn-cuda12` extra. Or compile it with Options(use_cudnn=False)",
     accepts=accepts,
     plan=plan_convolution,
     reference=convolve,
