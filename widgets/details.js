@@ -2,6 +2,7 @@
 
 import { button, facts, fill, h, key } from "./dom.js";
 import { kernelRows, openKernel, partsOf, placeSummary } from "./parts.js";
+import { arrayOnMesh } from "./pieces.js";
 
 /** @import { Session } from "./session.js" */
 
@@ -15,6 +16,7 @@ const KEY = [
   ["key-product", "", "matrix product", " or convolution"],
   ["key-control", "", "control flow", " and tuples"],
   ["key-movement", "", "data movement", ""],
+  ["key-exposed", "", "collective", ", between devices"],
 ];
 
 export class Details {
@@ -34,7 +36,8 @@ export class Details {
     this.session.claim(this.element);
     const hint =
       "Click a node for its details, or an edge to ask why. Drag to pan, scroll to zoom, and step with the arrow keys.";
-    const keys = KEY.map(([style, sign, word, more]) => key(style, sign, word, h("span.at-length", more)));
+    const known = KEY.filter(([, , word]) => word !== "collective" || this.session.outline.isSharded);
+    const keys = known.map(([style, sign, word, more]) => key(style, sign, word, h("span.at-length", more)));
     fill(this.element, h("p.dim.hint", hint), h("section.legend", ...keys));
   }
 
@@ -45,7 +48,7 @@ export class Details {
       this.element,
       "instruction",
       { id, snapshot, edits },
-      ({ name, opcode, text, source, kernel, facts: rows }) => {
+      ({ name, opcode, text, source, kernel, facts: rows, arrays }) => {
         const story = h("section");
         const inKernel = kernel && session.views.includes("kernels") && !session.outline.isFragment;
         const open =
@@ -62,6 +65,7 @@ export class Details {
             sourceLine(source),
           ),
           h("section", facts(rows)),
+          h("section", ...arrays.map((each) => arrayOnMesh(session, each, edits))),
           story,
         );
         if (kernel && JSON.stringify(edits) === JSON.stringify(session.state.edits))

@@ -89,7 +89,7 @@ export function slider(label, onInput) {
 }
 
 /**
- * A row of tabs. `choose` marks one without calling `onChoose`.
+ * A row of tabs. `choose` marks one without calling `onChoose`, and `offer` shows or hides one.
  * @template {string} Name
  * @param {[name: Name, text: string][]} options
  * @param {(name: Name) => void} onChoose
@@ -101,8 +101,11 @@ export function tabs(options, onChoose) {
   buttons.forEach((each) => (each.role = "tab"));
   /** @param {Name} name */
   const choose = (name) => buttons.forEach((each, n) => (each.ariaSelected = String(options[n][0] === name)));
+  /** @type {(name: Name, isOffered: boolean) => void} */
+  const offer = (name, isOffered) =>
+    buttons.forEach((each, n) => options[n][0] === name && (each.hidden = !isOffered));
   choose(options[0][0]);
-  return { element: Object.assign(h(".tabs", ...buttons), { role: "tablist" }), choose };
+  return { element: Object.assign(h(".tabs", ...buttons), { role: "tablist" }), choose, offer };
 }
 
 /** @param {Fact[]} rows */

@@ -8,6 +8,7 @@ import { DiffView } from "./diff.js";
 import { button, fill, h, problem, tabs } from "./dom.js";
 import { FusionView } from "./fusion.js";
 import { KernelsView } from "./kernels.js";
+import { MeshView } from "./mesh.js";
 import { ModuleView } from "./module.js";
 import { ScopesView } from "./scopes.js";
 import { search } from "./search.js";
@@ -29,6 +30,7 @@ const VIEWS = {
   fusion: ["Fusion", FusionView],
   kernels: ["Kernels", KernelsView],
   cost: ["Cost", CostView],
+  mesh: ["Mesh", MeshView],
   advice: ["Advice", AdviceView],
   "what-if": ["What-if", WhatIfView],
   diff: ["Diff", DiffView],
@@ -80,6 +82,7 @@ export async function mount(container, session) {
     opened.forEach(({ missed }) => changed.forEach((key) => missed.add(key)));
     if (place.firstChild !== current.view.element) fill(place, current.view.element);
     chooser.choose(name);
+    chooser.offer("mesh", session.outline.isSharded || name === "mesh");
     root.dataset.view = name;
     current.view.update(new Set(current.missed));
     current.missed.clear();
@@ -118,6 +121,8 @@ function editLabel(kind, names) {
   if (kind === "second opinion")
     return `xlab's second opinion${names[0] === "0" ? "" : ` after step ${names[0]}`}`;
   if (kind === "advice") return "the change that advice suggests";
+  if (kind === "sharding") return `${names[0]} as ${names[1]}`;
+  if (kind === "mesh") return `${names[0]} = ${names[1]}`;
   if (kind === "tuning") return `${names[0]} with ${names.slice(1).join(", ")}`;
   return `${kind === "history" ? "" : kind} ${names.join(" → ")}`;
 }

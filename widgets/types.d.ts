@@ -1,8 +1,8 @@
 // What the two halves of the explorer say to each other. xlab/views/session.py answers each query.
 
 /** A what-if edit: ["fuse", producer, consumer], ["split", producer, consumer], ["disable", pass],
- * ["library", dot], ["matmul", dot], ["tuning", dot, "choice=value", ...], ["history", label], ["advice", number] or
- * ["second opinion", snapshot].
+ * ["library", dot], ["matmul", dot], ["tuning", dot, "choice=value", ...], ["sharding", argument, spec],
+ * ["mesh", axis, size], ["history", label], ["advice", number] or ["second opinion", snapshot].
  * A list of them names a variant of the compilation, and every query takes one. */
 type Edit = string[];
 
@@ -14,6 +14,7 @@ type ViewName =
   | "fusion"
   | "kernels"
   | "cost"
+  | "mesh"
   | "advice"
   | "what-if"
   | "diff"
@@ -176,6 +177,7 @@ interface Outline {
   /** Whether XLA's kernels have times, and are ranked by them. */
   isTimed: boolean;
   isFragment: boolean;
+  isSharded: boolean;
   hasPlaces: boolean;
   fusionSnapshot: number | null;
   steps: { name: string; path: string[]; changed: boolean }[];
@@ -322,7 +324,69 @@ interface Advice {
   share: number;
 }
 
+/** `pieces` is the query for its drawing. */
+interface ShardedArray {
+  name: string;
+  shape: string;
+  sharding: string;
+  summary: string;
+  pieces: { sizes: number[]; spec: string };
+}
+
+/** `start`, `end` and `exposed` are fractions of the run. */
+interface LaneBar {
+  id: number;
+  name: string;
+  is_collective: boolean;
+  start: number;
+  end: number;
+  exposed: number;
+  tip: string;
+}
+
+interface Lanes {
+  caption: string;
+  bars: LaneBar[];
+  loops: [start: number, end: number, text: string][];
+}
+
+/** An argument or a result. `spec` has the mesh axes that split each of its dimensions. */
+interface MeshArray {
+  name: string;
+  bytes: string;
+  share: number;
+  spec: string[][];
+  arrays: ShardedArray[];
+}
+
+interface MeshAnswer {
+  axes: [name: string, size: number][];
+  /** Whether the axes' sizes cannot be changed. */
+  isFixed: boolean;
+  figures: Fact[];
+  lanes: Lanes;
+  /** Costliest first. XLA's have no times. */
+  collectives: {
+    id: number;
+    kind: string;
+    axes: string;
+    bytes: string;
+    time: string | null;
+    exposed: string | null;
+    share: number;
+    op: string;
+    source: string;
+    code: string;
+    headline: string;
+    reason: string;
+    arrays: ShardedArray[];
+  }[];
+  arrays: MeshArray[];
+}
+
 interface Queries {
+  mesh: [{}, MeshAnswer];
+  pieces: [ShardedArray["pieces"], Drawing];
   advice: [{ turn: number }, Advice];
   differences: [
     {},
@@ -373,6 +437,7 @@ interface Queries {
       text: string;
       facts: Fact[];
       source: Fact | null;
+      arrays: ShardedArray[];
       kernel: Mention | null;
     },
   ];

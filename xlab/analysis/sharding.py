@@ -43,9 +43,7 @@ def is_partitioned(module: Module) -> bool:
         or partitioning_of(module)
     ):
         return True
-    return not _has_shard_map(module) and any(
-        x.opcode.startswith(_COLLECTIVES) for x in module.instructions()
-    )
+    return not has_shard_map(module) and any(x.opcode.startswith(_COLLECTIVES) for x in module.instructions())
 
 
 def can_partition(module: Module) -> bool:
@@ -85,7 +83,7 @@ def _checked_shardings(module: Module, home: Computation, each: Instruction, dev
     return [x.sharding for x in annotations_of(module, each) or ()] if each.attributes else []
 
 
-def _has_shard_map(module: Module) -> bool:
+def has_shard_map(module: Module) -> bool:
     return any(target_of(each) in MANUAL_TARGETS for each in module.instructions())
 
 
@@ -106,7 +104,7 @@ def sharding_note(module: Module, final: Module | None = None) -> str | None:
         f"This program is sharded over {devices} devices, but was not partitioned{because}. Kernels, times "
         "and memory are those of one device doing the whole program's work"
     )
-    if _has_shard_map(module):
+    if has_shard_map(module):
         return f"{note}, except inside a shard_map, whose body is one device's share."
     return f"{note}."
 

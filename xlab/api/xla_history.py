@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from xlab.advice.adviser import Adviser
-from xlab.analysis.sharding import is_partitioned
+from xlab.analysis.sharding import can_partition, is_partitioned
 from xlab.api.advice import adviser_of
 from xlab.api.history import History
 from xlab.cost.targets import TARGETS, TARGETS_BY_CARD, Target, estimate_target
@@ -87,8 +87,8 @@ class XlaHistory(History):
         """xlab's Compilation of XLA's input, or of the module after a step, to `compare` or try what-ifs on.
 
         XLA's fusions and schedule are undone first, so the kernels are all xlab's choice. The target is the
-        GPU that the dump was made for, unless `options` names one. Of a sharded program, xlab compiles what
-        XLA's kernels are for, one device's share, so it starts no earlier than XLA's partitioner.
+        GPU that the dump was made for, unless `options` names one. Of a sharded program, both sides are
+        one device's share: xlab partitions it for the same mesh, or if it cannot, takes XLA's share.
         """
         if isinstance(step, int) and -len(self.steps) <= step < len(self.steps):
             step = self.steps[step]
@@ -100,7 +100,7 @@ class XlaHistory(History):
         if card and card.name in TARGETS and isinstance(options, Options | None):
             options = replace(options or Options(), target=(options and options.target) or card.name)
         start = step.after if step else None
-        if start is None or not is_partitioned(start):
+        if not is_partitioned(given := start or self._record.module) and not can_partition(given):
             start = self._record.partitioned or start
         if start is None:
             return self._compile(card, self._program(), options)

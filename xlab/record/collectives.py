@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from xlab.errors import UnsupportedError
-from xlab.hlo.editor import Event
 from xlab.hlo.module import Instruction
 from xlab.hlo.sharding.annotations import mesh_of
 from xlab.hlo.sharding.collectives import KINDS, Collective, marked_devices
+from xlab.record.collective_causes import logged_cause, marked_cause
 from xlab.record.edges import trip_counts
 from xlab.record.lookup import lookup
 from xlab.record.names import Reference
+from xlab.record.places import places
 from xlab.record.record import Record
+from xlab.record.sharded import ShardedArray, mesh_module
 from xlab.record.timeline import exposed_times
 from xlab.record.why import Why
-from xlab.record.wording import format_bytes, format_time, listed, location, plural, sentence
+from xlab.record.wording import format_bytes, format_time, listed, location, plural
 
 _PASSES = ("spmd-partitioning", "collective-combiner")
 
@@ -27,6 +29,9 @@ class WhyCollective(Why):
 
     `axes` are the mesh's that it crosses, or None if its groups cannot be read. Only the collectives that
     xlab made or took over have a cause and a predicted time, of which kernels wait for `exposed_us`.
+
+    `id` is the instruction's that launches it. `forced_by` is the op of the whole program that it was made
+    for, and `arrays` show the cause: one array in the two shardings that disagreed, or else that op's.
     """
 
     kind: str
@@ -35,6 +40,14 @@ class WhyCollective(Why):
     source: str
     predicted_us: float | None
     exposed_us: float | None
+    id: int
+    forced_by: Instruction | None
+    arrays: tuple[ShardedArray, ...]
+
+    @property
+    def cost(self) -> float:
+        """Over one run: its predicted time, or its bytes if it has none."""
+        return (self.bytes if self.predicted_us is None else self.predicted_us) * self.launches
 
     @property
     def headline(self) -> str:
@@ -87,7 +100,7 @@ def _by_name(record: Record) -> dict[str, WhyCollective]:
 
 def _explained(record: Record, instructions: list[Instruction]) -> Iterator[WhyCollective]:
     module, table, trips = record.final, lookup(record.final), trip_counts(record.final)
-    mesh = max(mesh_of(module), mesh_of(record.module), key=lambda each: len(each.names))
+    mesh, where = mesh_of(mesh_module(record)), places(module)
     times = {each.instruction.id: each.predicted_us for each in record.kernels}
     steps = (each for each in record.steps if each.name in _PASSES and record.compiler == "xlab")
     events = {id: x for step in steps for x in step.events if x.rule != "partition" for id in x.new}
@@ -98,28 +111,25 @@ def _explained(record: Record, instructions: list[Instruction]) -> Iterator[WhyC
             primes = mesh.prime_axes(axis for _, axis in mesh.names)
             axes = mesh.name_axes(Collective.of(each, module.computations, mesh.devices).mesh_axes(primes))
         waiter = table.callers[home] if home in table.callers and home in trips else each
-        users = table.users((waiter if waiter.opcode == "async-start" else each).id)
-        done = next((x for x in users if x.opcode.endswith("-done")), each)
+        launched = waiter if waiter.opcode == "async-start" else each
+        done = next((x for x in table.users(launched.id) if x.opcode.endswith("-done")), each)
         whole = wholes.get(each.id, each)
         event = events.get(whole.id) or events.get(-1 if whole.origin is None else whole.origin)
         is_ours = record.compiler == "xlab" and marked_devices(each)
+        cause = logged_cause(record, event, events) if event else marked_cause(record, launched)
         yield WhyCollective(
             producer=each.name,
             consumer=None,
             kind=each.opcode.removesuffix("-start"),
             rule=event.rule if event else "not_logged",
-            reason=_reason(event, events),
+            reason=cause.reason,
             bytes=done.shape.bytes,
             launches=trips.get(home, 1),
             axes=axes,
-            source=location(each.metadata.user_frame),
+            source=location(where[launched.id].frame),
             predicted_us=times.get(each.id) if is_ours else None,
             exposed_us=exposed.get(each.id),
+            id=launched.id,
+            forced_by=cause.op,
+            arrays=cause.arrays,
         )
-
-
-def _reason(event: Event | None, events: dict[int, Event]) -> str:
-    if event is None:
-        return "It was not xlab's partitioner that put it there, and nothing records the cause."
-    causes = dict.fromkeys(str(events[id].reason) for id in event.old if id in events)
-    return " ".join([sentence(str(event.reason)), *map(sentence, causes)])

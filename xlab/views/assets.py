@@ -11,7 +11,7 @@ _PACKAGE = Path(__file__).parents[1]
 #: A wheel carries the folder inside the package, and a checkout beside it.
 WIDGETS = _PACKAGE / "widgets" if (_PACKAGE / "widgets").is_dir() else _PACKAGE.parent / "widgets"
 
-_STYLES = ("theme", "explorer", "places", "across", "tiles", "derivation", "advice", "graph")
+_STYLES = ("theme", "explorer", "places", "across", "tiles", "derivation", "advice", "mesh", "graph")
 _IMPORT = re.compile(r'^import .* from "\./(.+)";$', re.MULTILINE)
 
 # anywidget loads one module from a string, where relative imports lead nowhere. So each file becomes a

@@ -1,8 +1,10 @@
 """What the detail pane and the search box ask about instructions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from xlab.analysis.cost import instruction_cost
+from xlab.analysis.sharding import is_partitioned
 from xlab.errors import UnsupportedError
 from xlab.hlo.module import Instruction, Module
 from xlab.hlo.ops import Opaque
@@ -13,10 +15,12 @@ from xlab.record.collectives import why_collective
 from xlab.record.lineage import Moment
 from xlab.record.lookup import lookup
 from xlab.record.record import Record
+from xlab.record.sharded import ShardedArray, sharded_array
 from xlab.record.wording import floored, format_bytes, format_count, listed, location
 from xlab.views.graphs.graph import shorten
 from xlab.views.kernels.facts import predicted
 from xlab.views.kernels.figures import flop_facts, repeat_facts
+from xlab.views.mesh.pieces import described
 from xlab.views.source import frame_of, source_line
 from xlab.views.subject import Subject
 
@@ -48,6 +52,7 @@ def instruction(subject: Subject, id: int, snapshot: int | None = None) -> dict[
         "text": shorten(print_instruction(table.home(id), own, elide_above=16), _LONGEST_LINE),
         "facts": facts,
         "source": source_line(frame_of(table, own)),
+        "arrays": [described(record, each) for each in _sharded_arrays(record, module, own)],
         "kernel": kernel and {"id": launched, "name": kernel.name},
     }
 
@@ -79,6 +84,14 @@ def _sharding_facts(record: Record, module: Module, own: Instruction) -> list[tu
         return []
     is_inherited = stated.origin not in ("", own.name)
     return [("sharding", mesh_of(module).spell(stated.sharding) + f", from {stated.origin}" * is_inherited)]
+
+
+def _sharded_arrays(record: Record, module: Module, own: Instruction) -> Sequence[ShardedArray]:
+    """Those to draw on the mesh. In a partitioned module, shapes are those of pieces already."""
+    if found := why_collective(record, own.name):
+        return found.arrays
+    array = sharded_array(module, own)
+    return [array] if array and array.shape.rank and not is_partitioned(module) else []
 
 
 def _cost_facts(module: Module, own: Instruction) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from xlab.analysis.sharding import is_partitioned
 from xlab.emitters.registry import emitter_named
 from xlab.hlo.source import NO_METADATA
 from xlab.record.logged import DumpedKernel
@@ -21,6 +22,7 @@ def outline(subject: Subject) -> dict[str, Any]:
         "notes": list(subject.notes),
         "isTimed": any(isinstance(each, DumpedKernel) and each.time for each in record.kernels),
         "isFragment": subject.is_fragment,
+        "isSharded": is_partitioned(record.final) and not subject.is_fragment,
         "hasPlaces": any(x.metadata != NO_METADATA for x in record.final.instructions() if x.operands),
         "fusionSnapshot": record.fusion_step,
         "steps": [{"name": x.name, "path": x.path, "changed": x.changed} for x in record.steps],

@@ -133,13 +133,14 @@ class _Crawl:
         for name in CHARTS:
             self.ask("chart", name=name)
         for id, *_ in self.ask("catalogue"):
-            self.ask("instruction", id=id)
+            self._instruction(id=id)
             self.ask("story", id=id)
         for each in kernel_edges(self._record):
             outer = each.consumer.instruction
             within = {} if each.readers[0] is outer else {"within": outer.id}
             self.ask("edge", value=each.value.id, reader=each.readers[0].id, **within)
         self._places()
+        self._mesh()
         self._steps()
         self._kernels()
 
@@ -147,9 +148,21 @@ class _Crawl:
         """Only what the What-if view opens on."""
         for name in ("outline", "costliest", "comparison", "differences", "measurement", "agreement"):
             self.ask(name)
+        self._mesh()
         if first := self._scene(len(self._record.steps), False):
             for _ in islice(self._further(len(self._record.steps), False, first), PAGES_OF_A_FINDING):
                 pass
+
+    def _mesh(self) -> None:
+        if answer := self.ask("mesh"):
+            for each in (*answer["collectives"], *answer["arrays"]):
+                for array in each["arrays"]:
+                    self.ask("pieces", **array["pieces"])
+
+    def _instruction(self, **arguments: Any) -> None:
+        answer = self.ask("instruction", **arguments)
+        for array in answer["arrays"] if answer else ():
+            self.ask("pieces", **array["pieces"])
 
     def _places(self) -> None:
         for name in ("attribution", "costliest", "listing"):
@@ -234,7 +247,7 @@ class _Crawl:
 
     def _contents(self, markup: str, snapshot: int) -> None:
         for id in map(int, _NODE.findall(markup)):
-            self.ask("instruction", id=id, snapshot=snapshot)
+            self._instruction(id=id, snapshot=snapshot)
             self.ask("story", id=id)
         for value, reader, within in _LINK.findall(markup):
             self.ask(

@@ -16,6 +16,7 @@ from xlab.views.chains import derivation, tile_map
 from xlab.views.costs import charts
 from xlab.views.fusion import replay
 from xlab.views.kernels import facts, reads
+from xlab.views.mesh import overview, pieces
 from xlab.views.outline import outline
 from xlab.views.places import costs, listing
 from xlab.views.product import products
@@ -44,6 +45,7 @@ _QUERIES: Mapping[str, Callable[..., Any]] = {
         *(tiles.tile_steps, tiles.tile_step, tiles.tile_picture),
         *(costs.attribution, costs.costliest, listing.listing, listing.members, listing.assembly),
         *(charts.chart, charts.peak),
+        *(overview.mesh, pieces.pieces),
         findings.advice,
     )
 }
@@ -112,7 +114,7 @@ class Session:
                 return {"titles": self._titles(edits)} | differences.in_words(self.subject, subject)
             case "comparison":
                 is_what_if = all(edit[0] not in _NOT_WHAT_IFS for edit in edits)
-                return comparison.comparison(self.subject, subject, self._titles(edits), is_what_if)
+                return comparison.comparison(self.subject, subject, self._titles(edits), edits, is_what_if)
             case "measurement" if finding := self._finding(edits):
                 return findings.measurement(finding)
             case "agreement" if finding := self._finding(edits):

@@ -9,6 +9,7 @@ from functools import cached_property
 from textwrap import wrap
 from typing import TYPE_CHECKING, Any
 
+from xlab.analysis.sharding import is_partitioned
 from xlab.errors import InvalidInputError
 from xlab.hlo.module import Module
 from xlab.outputs import check_spares, inputs_of, replacing
@@ -20,6 +21,7 @@ from xlab.views.graphs.graphviz import WORKER
 from xlab.views.graphs.svg import Drawing, bars, listing, picture
 from xlab.views.kernels.facts import find
 from xlab.views.kernels.figures import weight_in_a_run
+from xlab.views.mesh.picture import mesh_picture
 from xlab.views.places.pictures import PICTURES
 from xlab.views.session import Session
 from xlab.views.subject import subject_around
@@ -28,7 +30,7 @@ from xlab.views.tiles.steps import diff
 if TYPE_CHECKING:
     from xlab.views.widget import Explorer
 
-TABS = ("steps", "source", "scopes", "fusion", "kernels", "cost", "advice", "what-if")
+TABS = ("steps", "source", "scopes", "fusion", "kernels", "cost", "mesh", "advice", "what-if")
 #: With this variable set, every view is a picture: for notebooks that are stored to be read, not run.
 STATIC_VARIABLE = "XLAB_STATIC"
 
@@ -82,7 +84,9 @@ class View:
 
     def __repr__(self) -> str:
         if not (edits := self._selection["edits"]):
-            title = f"<View of {self._session.subject.record.module.name}: {', '.join(self._tabs)}>"
+            record = self._session.subject.record
+            tabs = [each for each in self._tabs if each != "mesh" or is_partitioned(record.final)]
+            title = f"<View of {record.module.name}: {', '.join(tabs or self._tabs)}>"
             return "\n".join([title, *self._notes()])
         answer = self._session.answer("comparison", {"edits": edits})
         figures = (f"{each['label']}: {each['before']} → {each['after']}" for each in answer["changes"])
@@ -103,6 +107,8 @@ class View:
             slowest = max(record.kernels, key=weight_in_a_run).instruction.id
             chosen = self._selection["kernel"]
             return [("kernel", {"id": slowest if chosen is None else chosen, "edits": edits})]
+        if view == "mesh":
+            return [("mesh", {"edits": edits})]
         if view in PICTURES:
             return [("attribution", {"edits": edits})]
         if view == "steps":
@@ -121,6 +127,8 @@ class View:
         if step := self._selection["tileStep"]:
             kernel = find(self._session.subject, self._selection["kernel"])
             return picture([listing(f"{kernel.name}: {kernel.steps[step - 1].name}", diff(kernel, step))], [])
+        if self._selection["view"] == "mesh":
+            return picture([mesh_picture(self._session.subject)], self._notes())
         if self._selection["view"] in PICTURES:
             return picture([PICTURES[self._selection["view"]](self._session.subject)], self._notes())
         answers = [self._session.answer(*query) for query in self._first_queries()]

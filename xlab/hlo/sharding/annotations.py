@@ -45,11 +45,21 @@ def mesh_of(module: Module) -> Mesh:
     return _MESHES[module]
 
 
-def _find_mesh(module: Module) -> Mesh:
+def axis_sizes(module: Module) -> dict[str, int]:
+    """The mesh's axes by name, those of size 1 included. A mesh with no names has one, "devices"."""
     devices = partition_count(module)
-    meshes = (named_axes(grid) for text in _sharding_texts(module) for grid in _GRID.findall(text))
-    named = next((x for x in meshes if math.prod(axis.size for axis in x.values()) == devices), {})
+    named = {name: axis.size for name, axis in _named_axes(module, devices).items()}
+    return named or ({"devices": devices} if devices > 1 else {})
+
+
+def _find_mesh(module: Module) -> Mesh:
+    named = _named_axes(module, devices := partition_count(module))
     return Mesh(devices, tuple((name, axis) for name, axis in named.items() if axis.size > 1))
+
+
+def _named_axes(module: Module, devices: int) -> NamedAxes:
+    meshes = (named_axes(grid) for text in _sharding_texts(module) for grid in _GRID.findall(text))
+    return next((x for x in meshes if x and math.prod(axis.size for axis in x.values()) == devices), {})
 
 
 def _sharding_texts(module: Module) -> list[str]:

@@ -7,11 +7,12 @@ to the one that reads it. A collapsed fusion is one node.
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction, Module
 from xlab.hlo.shapes import Shape
+from xlab.hlo.sharding.collectives import KINDS
 from xlab.record.lookup import Lookup, lookup
 from xlab.record.wording import dotted
 
@@ -25,10 +26,11 @@ _FAMILIES = {
     "reduction": "reduce reduce-window select-and-scatter scan sort topk",
     "product": "dot convolution",
     "control": "tuple get-tuple-element while conditional call opt-barrier",
-    "collective": "all-reduce all-gather reduce-scatter all-to-all collective-permute",
+    "collective": " ".join(KINDS),
     "fusion": "fusion",
 }
 _FAMILY_OF = {opcode: family for family, opcodes in _FAMILIES.items() for opcode in opcodes.split()}
+_FAMILY_OF |= {f"{kind}-{half}": "collective" for kind in KINDS for half in ("start", "done")}
 # A kernel is named after the work in it: what shapes a kernel first, then its commonest arithmetic.
 _FAMILY_WEIGHT = {"product": 3, "reduction": 2, "movement": -1, "input": -2, "control": -2}
 _NAMING_WEIGHT = {opcode: _FAMILY_WEIGHT.get(family, 0) for opcode, family in _FAMILY_OF.items()}
@@ -100,6 +102,8 @@ def flatten(
             shown_as.update((member.id, member.id) for member in members)
         else:
             graph.nodes[each.id] = _collapsed(each, members, captions.get(each.id))
+            if kind := collective_kind(table, each):
+                graph.nodes[each.id] = _as_collective(graph.nodes[each.id], each, kind)
             shown_as.update((member.id, each.id) for member in [each, *members])
         readers += [(member, each) for member in members]
 
@@ -137,6 +141,22 @@ def node_of(instruction: Instruction, frame: int | None = None) -> Node:
         opens=opens,
         name=name,
     )
+
+
+def collective_kind(table: Lookup, instruction: Instruction) -> str | None:
+    """Of a collective or either half of one. XLA may wrap it in an `async-start`."""
+    is_done = instruction.opcode.endswith("-done")
+    kind = table.started(table.writer(instruction.id) if is_done else instruction).opcode.removesuffix(
+        "-start"
+    )
+    return kind if kind in KINDS else None
+
+
+def _as_collective(node: Node, instruction: Instruction, kind: str) -> Node:
+    half = instruction.opcode.removeprefix("async").removeprefix(kind)
+    number = instruction.name.rpartition(".")[2]
+    note = f".{number}" if number.isdecimal() else ""
+    return replace(node, title=kind + half, note=note, styles=("collective",))
 
 
 def shorten(text: str, length: int = _LONGEST_TEXT) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from xlab.hlo.module import Computation, Instruction, Module
+from xlab.hlo.sharding.collectives import KINDS
 from xlab.hlo.sizes import ceil_div
 from xlab.record.attribution import grouped
 from xlab.record.lookup import lookup
@@ -159,12 +160,18 @@ def overview(
             total = floored(write(group.weight), not floors.isdisjoint(group.outers))
             summary = f"{total} in {plural(len(group.outers), 'kernel')}"
         has_product = any(is_product(each.instruction) for each in group.members)
+        collectives = sum(_is_collective(each.instruction) for each in group.members)
         graph.nodes[key := f"scope {number}"] = Node(
             title=_title(group.path),
             subtitle=summary,
             ids=tuple(dict.fromkeys([*group.outers, *(each.instruction.id for each in group.members)])),
             frame=group.phase,
-            styles=("scope", "product" if has_product else "elementwise"),
+            styles=(
+                "scope",
+                "product" if has_product else "elementwise",
+                *["communicates"] * bool(collectives),
+            ),
+            badge=f"⇄{collectives}" if collectives else "",
             opens=f"scope:{number}",
             share=group.weight / most,
         )
@@ -176,6 +183,12 @@ def overview(
             home[each.id] = home[each.operands[0]]
     graph.links = dict.fromkeys(_main_inputs(graph, computation, home), Link())
     return graph
+
+
+def _is_collective(instruction: Instruction) -> bool:
+    """XLA names an `async-start` after what it starts."""
+    name = instruction.name if instruction.opcode == "async-start" else instruction.opcode
+    return name.startswith(KINDS) and not name.endswith("-done")
 
 
 def _title(path: Sequence[str]) -> str:

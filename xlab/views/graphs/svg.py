@@ -1,6 +1,6 @@
 """A laid-out graph as SVG. The same markup serves the widget, the HTML export and the saved picture.
 
-Looks are in widgets/graph.css. Every piece of text goes through `_text`, and attributes through `_tag`.
+Looks are in widgets/graph.css. Every piece of text goes through `escaped`, and attributes through `tag`.
 """
 
 import math
@@ -36,7 +36,7 @@ def draw(title: str, graph: Graph, layout: Layout) -> Drawing:
         _link(ends, link, layout.links[ends]) for ends, link in graph.links.items() if ends in layout.links
     ]
     parts += [
-        _tag("text", _text(graph.frames[key]), class_="xlab-label xlab-caption", x=box.x + 8, y=box.y + 13)
+        tag("text", escaped(graph.frames[key]), class_="xlab-label xlab-caption", x=box.x + 8, y=box.y + 13)
         for key, box in layout.frames.items()
         if key in graph.frames
     ]
@@ -50,9 +50,9 @@ def listing(title: str, lines: Sequence[tuple[str, str]]) -> Drawing:
     width, parts = 30 + SMALL_WIDTH * max(len(text) for _, text in lines), []
     for number, (sign, text) in enumerate(lines):
         if style := {"+": "xlab-line-added", "-": "xlab-line-removed"}.get(sign):
-            parts.append(_tag("rect", class_=style, x=4, y=4 + 14 * number, width=width - 8, height=14))
-        shown = _text(f"{sign} {text}".replace(" ", "\xa0"))
-        parts.append(_tag("text", shown, class_="xlab-label xlab-listed", x=8, y=14 + 14 * number))
+            parts.append(tag("rect", class_=style, x=4, y=4 + 14 * number, width=width - 8, height=14))
+        shown = escaped(f"{sign} {text}".replace(" ", "\xa0"))
+        parts.append(tag("text", shown, class_="xlab-label xlab-listed", x=8, y=14 + 14 * number))
     return Drawing(title, width, 8 + 14 * len(lines), "".join(parts))
 
 
@@ -63,11 +63,11 @@ def bars(record: Record) -> Drawing:
     for number, each in enumerate(slowest):
         y, width = 8 + 18 * number, 360.0 * each.weight / (slowest[0].weight or 1)
         parts += [
-            _tag("text", _text(shorten(each.name, 26)), x=10, y=y + 10),
-            _tag("rect", x=170, y=y, width=width, height=13, rx=2),
-            _tag("text", each.format_weight(), x=176 + width, y=y + 10),
+            tag("text", escaped(shorten(each.name, 26)), x=10, y=y + 10),
+            tag("rect", x=170, y=y, width=width, height=13, rx=2),
+            tag("text", each.format_weight(), x=176 + width, y=y + 10),
         ]
-    markup = _tag("g", "".join(parts), class_="xlab-frame")
+    markup = tag("g", "".join(parts), class_="xlab-frame")
     title = f"The slowest kernels, as predicted for {record.target}"
     if record.compiler != "xlab":
         is_timed = any(isinstance(each, DumpedKernel) and each.time for each in slowest)
@@ -80,54 +80,52 @@ def picture(drawings: Sequence[Drawing], footnotes: Sequence[str] = ()) -> str:
     """A file that stands alone: the drawings side by side, under their titles, in the light theme."""
     parts, left = [], 0.0
     for each in drawings:
-        heading = _tag("text", _text(each.title), class_="xlab-heading", x=10, y=18)
-        body = _tag("g", each.markup, transform="translate(0 24)")
-        parts.append(_tag("g", heading + body, transform=f"translate({left:.0f} 0)"))
+        heading = tag("text", escaped(each.title), class_="xlab-heading", x=10, y=18)
+        body = tag("g", each.markup, transform="translate(0 24)")
+        parts.append(tag("g", heading + body, transform=f"translate({left:.0f} 0)"))
         left += max(each.width, len(each.title) * 7 + 20) + 16
     height = max(each.height for each in drawings) + 24
     columns = max(int(left / SMALL_WIDTH) - 4, 80)
     for line in (line for each in footnotes for line in textwrap.wrap(each, columns)):
-        parts.append(_tag("text", _text(line), class_="xlab-label", x=10, y=height + 8))
+        parts.append(tag("text", escaped(line), class_="xlab-label", x=10, y=height + 8))
         left, height = max(left, len(line) * SMALL_WIDTH + 20), height + 16
-    head = _tag("style", light_stylesheet()) + _tag("rect", width=left, height=height, fill="#fff")
+    head = tag("style", light_stylesheet()) + tag("rect", width=left, height=height, fill="#fff")
     size = {"width": left, "height": height, "viewBox": f"0 0 {left:.0f} {height:.0f}"}
-    return _tag("svg", head + "".join(parts), xmlns="http://www.w3.org/2000/svg", **size)
+    return tag("svg", head + "".join(parts), xmlns="http://www.w3.org/2000/svg", **size)
 
 
 def _frame(key: object, box: Box) -> str:
-    shape = _tag("rect", x=box.x, y=box.y, width=box.width, height=box.height, rx=7)
+    shape = tag("rect", x=box.x, y=box.y, width=box.width, height=box.height, rx=7)
     id = key if isinstance(key, int) else None
-    return _tag("g", shape, class_="xlab-frame", data_id=id, data_ids=id, data_opens=id and "kernel:")
+    return tag("g", shape, class_="xlab-frame", data_id=id, data_ids=id, data_opens=id and "kernel:")
 
 
 def _node(key: object, node: Node, box: Box) -> str:
     note = (
-        _tag("tspan", _text(node.note), class_="xlab-note", dx=SMALL_WIDTH * (node.note[0] != "."))
+        tag("tspan", escaped(node.note), class_="xlab-note", dx=SMALL_WIDTH * (node.note[0] != "."))
         if node.note
         else ""
     )
-    parts = [
-        _tag("rect", class_="xlab-box", width=box.width, height=box.height, rx=4 if node.subtitle else 8)
-    ]
+    parts = [tag("rect", class_="xlab-box", width=box.width, height=box.height, rx=4 if node.subtitle else 8)]
     if node.share:
-        parts.append(_tag("rect", class_="xlab-share", width=box.width * node.share, height=box.height, rx=4))
+        parts.append(tag("rect", class_="xlab-share", width=box.width * node.share, height=box.height, rx=4))
     if node.subtitle:
         parts += [
-            _tag("rect", class_="xlab-stripe", x=3, y=5, width=2.5, height=box.height - 10, rx=1),
-            _tag("text", _tag("tspan", _text(node.title), class_="xlab-title") + note, x=10, y=13.5),
-            _tag("text", _text(node.subtitle), class_="xlab-note", x=10, y=25.5),
+            tag("rect", class_="xlab-stripe", x=3, y=5, width=2.5, height=box.height - 10, rx=1),
+            tag("text", tag("tspan", escaped(node.title), class_="xlab-title") + note, x=10, y=13.5),
+            tag("text", escaped(node.subtitle), class_="xlab-note", x=10, y=25.5),
         ]
     else:
-        parts.append(_tag("text", _text(node.title) + note, class_="xlab-pill", x=box.width / 2, y=11.3))
+        parts.append(tag("text", escaped(node.title) + note, class_="xlab-pill", x=box.width / 2, y=11.3))
     if node.badge:
         width = max(len(node.badge) * SMALL_WIDTH + 6, 13)
-        badge = _tag("rect", x=-width / 2, y=-6.5, width=width, height=13, rx=6.5) + _tag(
-            "text", _text(node.badge), y=3.3
+        badge = tag("rect", x=-width / 2, y=-6.5, width=width, height=13, rx=6.5) + tag(
+            "text", escaped(node.badge), y=3.3
         )
         parts.append(
-            _tag("g", badge, class_="xlab-badge", transform=f"translate({box.width + 4 - width / 2:.1f} -1)")
+            tag("g", badge, class_="xlab-badge", transform=f"translate({box.width + 4 - width / 2:.1f} -1)")
         )
-    return _tag(
+    return tag(
         "g",
         "".join(parts),
         class_=" ".join(f"xlab-{each}" for each in ("node", *node.styles)),
@@ -148,11 +146,11 @@ def _link(ends: tuple[object, object], link: Link, points: Sequence[Point]) -> s
     across = (tip[1] - y) * spread, (x - tip[0]) * spread
     corners = [(x + across[0], y + across[1]), tip, (x - across[0], y - across[1])]
     parts = [
-        _tag("path", class_="xlab-reach", d=path) if link.value is not None else "",
-        _tag("path", class_="xlab-line", d=path, stroke_width=width if link.bytes else None),
-        _tag("path", class_="xlab-arrow", d=f"M{' '.join(map(_pair, corners))}Z"),
+        tag("path", class_="xlab-reach", d=path) if link.value is not None else "",
+        tag("path", class_="xlab-line", d=path, stroke_width=width if link.bytes else None),
+        tag("path", class_="xlab-arrow", d=f"M{' '.join(map(_pair, corners))}Z"),
     ]
-    return _tag(
+    return tag(
         "g",
         "".join(parts),
         class_="xlab-link xlab-memory" if link.bytes else "xlab-link",
@@ -182,21 +180,21 @@ def _labels(graph: Graph, layout: Layout) -> Iterator[str]:
             taken.append(box)
             sized.add((ends[0], link.value))
             style = "xlab-label xlab-bytes" if link.bytes else "xlab-label"
-            yield _tag("text", _text(label), class_=style, x=box.x, y=box.y + 7.5)
+            yield tag("text", escaped(label), class_=style, x=box.x, y=box.y + 7.5)
 
 
 def _pair(point: Point) -> str:
     return f"{point[0]:.1f},{point[1]:.1f}"
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     return escape(_NOT_IN_XML.sub("\ufffd", text))
 
 
-def _tag(name: str, markup: str = "", /, **attributes: object) -> str:
+def tag(name: str, markup: str = "", /, **attributes: object) -> str:
     written = ""
     for key, value in attributes.items():
         if value is not None:
-            shown = f"{value:.1f}" if isinstance(value, float) else _text(str(value))
+            shown = f"{value:.1f}" if isinstance(value, float) else escaped(str(value))
             written += f' {key.rstrip("_").replace("_", "-")}="{shown}"'
     return f"<{name}{written}>{markup}</{name}>"

@@ -1,28 +1,34 @@
 """What the What-if view asks: which edits make a variant, and how its figures and kernels differ."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from xlab.analysis.sharding import device_count, is_partitioned
 from xlab.hlo.ops import While
 from xlab.record.at_fusion import before_fusion
+from xlab.record.collectives import explained_collectives
 from xlab.record.edges import trip_counts
 from xlab.record.kernels import Kernel
 from xlab.record.lookup import lookup
 from xlab.record.record import Record
-from xlab.record.wording import format_bytes, format_count, plural, sentence
+from xlab.record.wording import format_bytes, format_count, format_time, plural, sentence
 from xlab.views.costs.by_line import compare_lines
+from xlab.views.graphs.graph import collective_kind
 from xlab.views.metrics import change, changes, metrics
 from xlab.views.subject import Subject
 from xlab.views.what_if.variables import variable_for
 
 #: A what-if edit: ("fuse", producer, consumer), ("split", producer, consumer), ("disable", pass),
 #: ("library", dot), ("matmul", dot), ("tuning", dot, "choice=value", ...),
+#: ("sharding", argument, spec), ("mesh", axis, size),
 #: ("history", label) for a variant that was handed in, or ("second opinion", snapshot) on XLA's record.
 Edit = tuple[str, ...]
 
 _KERNELS_LISTED = 30
+#: The edits that change the program itself, with their keywords.
+_RESHARDS = {"sharding": "shardings", "mesh": "mesh"}
 
 
 def edits_between(base: Subject, variant: Subject) -> list[Edit]:
@@ -69,12 +75,17 @@ def keywords(edits: list[Edit]) -> dict[str, Any]:
             choices = (each.partition("=") for each in names[1:])
             found.setdefault(kind, {})[names[0]] = {a: int(b) if b.isdecimal() else b for a, _, b in choices}
             continue
+        if kind in _RESHARDS:
+            found.setdefault(_RESHARDS[kind], {})[names[0]] = int(names[1]) if kind == "mesh" else names[1]
+            continue
         keyword = "disable_hlo_passes" if kind == "disable" else kind
         found.setdefault(keyword, []).append(names[0] if len(names) == 1 else tuple(names))
     return found
 
 
-def comparison(base: Subject, variant: Subject, titles: tuple[str, str], is_what_if: bool) -> dict[str, Any]:
+def comparison(
+    base: Subject, variant: Subject, titles: tuple[str, str], made_by: Sequence[Edit], is_what_if: bool
+) -> dict[str, Any]:
     records = base.record, variant.record
     if records[0].compiler != records[1].compiler:
         titles = records[0].compiler, records[1].compiler
@@ -86,7 +97,9 @@ def comparison(base: Subject, variant: Subject, titles: tuple[str, str], is_what
         if each.forced and each.refusal
     )
     edits, names = edits_between(base, variant), before_fusion(variant.record).names
-    arguments = ", ".join(f"{name}={value!r}" for name, value in keywords(edits).items())
+    calls = [[each for each in made_by if each[0] in _RESHARDS], edits]
+    written = (", ".join(f"{name}={value!r}" for name, value in keywords(x).items()) for x in calls if x)
+    code = (variable_for(base.owner) or "…") + ("".join(f".what_if({x})" for x in written) or ".what_if()")
     return {
         "titles": titles,
         "notes": _notes(base, variant, titles),
@@ -95,7 +108,7 @@ def comparison(base: Subject, variant: Subject, titles: tuple[str, str], is_what
         "ids": [names[name] for edit in edits if is_what_if for name in edit[1:] if name in names][-2:],
         "kernels": [_only_in(base, variant), _only_in(variant, base)],
         "lines": [] if is_ours else compare_lines(*records, titles),
-        "code": f"{variable_for(base.owner) or '…'}.what_if({arguments})" if is_what_if else "",
+        "code": code if is_what_if else "",
     }
 
 
@@ -108,14 +121,17 @@ def _notes(base: Subject, variant: Subject, titles: tuple[str, str]) -> list[str
 
 def _figures(first: Record, second: Record, is_ours: bool) -> list[dict[str, Any]]:
     """XLA's kernels have no predicted times, so beside one of its records only counts are compared."""
-    is_alike = _hidden(first) == _hidden(second)
+    is_alike = _hidden(first, first.kernels) == _hidden(second, second.kernels)
     if is_ours or first.failure or second.failure:
         figures = changes(metrics(first, first.final), metrics(second, second.final), hide_the_same=is_alike)
     else:
-        floors = bool(_hidden(first)), bool(_hidden(second))
+        sides = _computing(first), _computing(second)
+        floors = bool(_hidden(first, sides[0])), bool(_hidden(second, sides[1]))
+        moved = _bytes_moved(first, sides[0]), _bytes_moved(second, sides[1])
+        is_alike = _hidden(first, sides[0]) == _hidden(second, sides[1])
         figures = [
-            change("kernels", format_count, len(first.kernels), len(second.kernels)),
-            change("bytes moved", format_bytes, _bytes_moved(first), _bytes_moved(second), floors, is_alike),
+            change("kernels", format_count, *map(len, sides)),
+            change("bytes moved", format_bytes, *moved, floors, is_alike),
         ]
     if is_ours and first.target != second.target:
         figures[-1]["label"] += f" on {first.target} → {second.target}"
@@ -123,27 +139,49 @@ def _figures(first: Record, second: Record, is_ours: bool) -> list[dict[str, Any
         peaks = first.buffers.peak_bytes, second.buffers.peak_bytes
         floors = first.hides_workspaces, second.hides_workspaces
         figures.append(change("peak memory", format_bytes, *peaks, floors, is_alike))
-    if _devices_sharing(first) != _devices_sharing(second):  # A share is no better for being smaller.
+    if not (first.failure or second.failure):
+        figures += _communication(first, second)
+    devices = _devices_sharing(first), _devices_sharing(second)
+    if devices[0] != devices[1]:  # A share is no better for being smaller.
+        figures.append(change("devices", "{:,}".format, *devices))
         return [each | {"trend": 0} for each in figures]
     return figures
+
+
+def _computing(record: Record) -> list[Kernel]:
+    """Its kernels but for the collectives, which two compilers launch and count in different ways."""
+    table = lookup(record.final)
+    return [x for x in record.kernels if not collective_kind(table, x.instruction)]
+
+
+def _communication(first: Record, second: Record) -> Iterator[dict[str, Any]]:
+    sides = explained_collectives(first), explained_collectives(second)
+    if not any(sides):
+        return
+    yield change("collectives", format_count, *map(len, sides)) | {"trend": 0}
+    sizes = (sum(each.bytes * each.launches for each in side) for side in sides)
+    yield change("bytes in collectives", format_bytes, *sizes)
+    if all(each.exposed_us is not None for side in sides for each in side):
+        waits = (sum((each.exposed_us or 0) * each.launches for each in side) for side in sides)
+        yield change("exposed", format_time, *waits)
 
 
 def _devices_sharing(record: Record) -> int:
     return device_count(record.final) if is_partitioned(record.final) else 1
 
 
-def _hidden(record: Record) -> Counter[tuple[str, int]]:
+def _hidden(record: Record, kernels: Sequence[Kernel]) -> Counter[tuple[str, int]]:
     """What has only a floor for its cost: ops that xlab cannot see into, and loops of unknown length."""
     loops = (each.op for each in record.final.instructions() if isinstance(each.op, While))
     return Counter(
-        [(each.instruction.opcode, each.plan.work.bytes_moved) for each in record.kernels if each.at_least]
+        [(each.instruction.opcode, each.plan.work.bytes_moved) for each in kernels if each.at_least]
         + [(each.opcode, 0) for each in loops if each.trip_count is None]
     )
 
 
-def _bytes_moved(record: Record) -> int:
+def _bytes_moved(record: Record, kernels: Sequence[Kernel]) -> int:
     trips = trip_counts(record.final)
-    return sum(each.plan.work.bytes_moved * trips.get(each.computation, 1) for each in record.kernels)
+    return sum(each.plan.work.bytes_moved * trips.get(each.computation, 1) for each in kernels)
 
 
 def _only_in(subject: Subject, other: Subject) -> list[dict[str, Any]]:
