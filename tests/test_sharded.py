@@ -65,16 +65,23 @@ def shapes(module):
 def test_a_second_opinion_compiles_one_devices_share(step):
     theirs = opened("accidental_gather")
     ours = theirs.second_opinion(step)
-    assert shapes(ours.steps[0].before) == shapes(theirs.steps[-1].after) != shapes(theirs.steps[0].before)
+    assert shapes(ours.steps[-1].after) == shapes(theirs.steps[-1].after) != shapes(theirs.steps[0].before)
     assert all(SHARE in repr(each) for each in (theirs, ours, xlab.compare(theirs, ours)))
-    assert [each.instruction.opcode for each in ours.kernels if each.at_least] == ["all-to-all"] * 3
+    # After XLA's partitioner the collectives are XLA's, and have only a floor.
+    floors = [each.instruction.opcode for each in ours.kernels if each.at_least]
+    assert floors == ["all-to-all"] * 3 * (step == 30)
+    shown = figures(theirs, ours)
+    assert shown["bytes in collectives"]["before"] == shown["bytes in collectives"]["after"] == "33.6 MB"
+    assert (shown["kernels"]["before"], shown["collectives"]["before"]) == ("6", "3")
 
 
 @pytest.mark.parametrize("kept", [("after_spmd_partitioner.txt",), (".spmd-",), ()])
-def test_the_share_is_found_in_a_dump_of_fewer_files(kept, tmp_path):
+def test_xlas_share_is_taken_where_xlab_cannot_partition(kept, tmp_path, monkeypatch):
+    monkeypatch.setattr("xlab.api.xla_history.can_partition", lambda module: False)
     wanted = ("_optimizations.txt", *kept)
     theirs = xlab.load_history(unpack("accidental_gather", tmp_path, lambda x: any(map(x.count, wanted))))
     assert shapes(theirs.second_opinion().steps[0].before) == shapes(theirs.steps[-1].after)
+    assert "the reshape at sharded.py:96" in theirs.rows("collectives")[0]["reason"]
 
 
 def test_the_command_line_says_that_a_dump_is_one_devices(capsys):

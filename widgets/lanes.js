@@ -16,7 +16,7 @@ export class Timeline {
     this.onClick = onClick;
     const zoom = slider("Zoom", (percent) => this.#zoom(MOST_ZOOM ** (percent / 100)));
     zoom.value = "0";
-    const keys = [key("key-hidden", "", "hidden"), key("key-exposed", "", "exposed")];
+    const keys = [key("key-hidden", "", "beside kernels"), key("key-exposed", "", "exposed")];
     this.element = h(
       ".lanes",
       h(".line", this.#caption, ...keys, h("label.lane-zoom", h("span.dim", "zoom"), zoom)),

@@ -103,6 +103,8 @@ export class MeshView {
           ? this.#edit(["mesh", name, String(input.valueAsNumber)])
           : (input.value = String(size)),
       );
+      // A notebook takes Enter for itself, so the browser would not commit the number.
+      input.addEventListener("keydown", ({ key }) => key === "Enter" && input.blur());
       const shown = session.outline.canWhatIf && !isFixed ? input : String(size);
       return [n > 0 && h("span.dim", "×"), h("b", name), h("span", shown)];
     });
@@ -116,7 +118,10 @@ export class MeshView {
         ...sizes,
         h("span.dim", `= ${devices.toLocaleString("en")} devices`),
         session.outline.canAskXlab && askXlab(session, 0),
-        h(".changes", ...figures.map(([label, text]) => h("span", term("span.dim", label), " ", h("b", text)))),
+        h(
+          ".changes",
+          ...figures.map(([label, text]) => h("span", term("span.dim", label), " ", h("b", text))),
+        ),
       ),
       session.state.edits.length > 0 && changes,
     );
@@ -144,9 +149,8 @@ export class MeshView {
         ? arrays.map(({ name, bytes, share, arrays: [{ shape, sharding }] }) =>
             row(name, share, 3, [name, shape, sharding, bytes]),
           )
-        : collectives.map(({ id, kind, axes, bytes, time, exposed, share, op, source }) => {
+        : collectives.map(({ id, kind, axes, bytes, time, exposed, share, cause }) => {
             const times = isTimed ? [time ?? "", exposed ?? ""] : [];
-            const cause = [op, source].filter(Boolean).join(" at ");
             return row(id, share, isTimed ? 3 : 2, [kind, axes, bytes, ...times, cause]);
           }),
     );
@@ -167,7 +171,8 @@ export class MeshView {
     this.#timeline.mark(typeof key === "number" ? key : undefined);
     const collective = this.#answer?.collectives.find(({ id }) => id === key);
     const array = this.#answer?.arrays.find(({ name }) => name === key);
-    const drawn = (collective ?? array)?.arrays.map((x) => arrayOnMesh(session, x, session.state.edits)) ?? [];
+    const drawn =
+      (collective ?? array)?.arrays.map((x) => arrayOnMesh(session, x, session.state.edits)) ?? [];
     if (!collective) return fill(this.#chosen, ...drawn, array && this.#editor(array));
     const { id, headline, source, code, reason } = collective;
     const snapshot = session.outline.steps.length;
@@ -196,7 +201,9 @@ export class MeshView {
       const options = new Map(choices.map((each) => [JSON.stringify(each), each.join(", ") || "whole"]));
       const change = (/** @type {string} */ value) => {
         const chosen = JSON.parse(value);
-        const next = spec.map((axes, n) => (n === dimension ? chosen : axes.filter((x) => !chosen.includes(x))));
+        const next = spec.map((axes, n) =>
+          n === dimension ? chosen : axes.filter((x) => !chosen.includes(x)),
+        );
         this.#edit(["sharding", name, spelled(next)]);
       };
       const choice = menu(`Dimension ${dimension}`, [...options], JSON.stringify(own), change);

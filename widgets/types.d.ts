@@ -374,7 +374,7 @@ interface MeshAnswer {
     time: string | null;
     exposed: string | null;
     share: number;
-    op: string;
+    cause: string;
     source: string;
     code: string;
     headline: string;

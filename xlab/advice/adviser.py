@@ -17,6 +17,7 @@ from xlab.advice.kinds import (
     loops,
     memory,
     promotion,
+    replication,
     sizes,
     transposes,
     xla_fusion,
@@ -35,6 +36,7 @@ KINDS = (
     loops,
     contention,
     collectives,
+    replication,
     xla_fusion,
 )
 
@@ -119,7 +121,8 @@ class Adviser:
 
 def _matters(draft: Finding, total_us: float) -> bool:
     """A change cannot save more time than its kernels take. An uncounted loop is costed at one trip."""
-    return draft.kind in ("memory", "donation", "loop") or Pair(total_us, total_us - draft.cost_us).saves_time
+    is_exempt = draft.kind in ("memory", "donation", "replicated", "loop")
+    return is_exempt or Pair(total_us, total_us - draft.cost_us).saves_time
 
 
 def _rank(finding: Finding) -> tuple[float, ...]:

@@ -24,6 +24,7 @@ from xlab.record.kernels import Kernel
 from xlab.record.lookup import lookup
 from xlab.record.places import Place, places
 from xlab.record.record import Record
+from xlab.record.sharded import argument_name
 from xlab.record.timeline import exposed_times
 
 #: Makes a finding's change in the program's `source`.
@@ -113,10 +114,17 @@ class Program:
 
     def experiment(self, edit: Edit | None, **options: Any) -> Experiment | None:
         """None if the edit does not suit this program, as the shape rules and the compiler judge it."""
+        return self._tried(lambda: self._edited(edit) if edit else self.record.module, options)
+
+    def experiment_on_whole(self, edit: Callable[[Module], Module]) -> Experiment | None:
+        """Of a sharded program, `source` is one device's share. This edits the input, before partitioning."""
+        return self._tried(lambda: edit(self.record.module), {})
+
+    def _tried(self, module: Callable[[], Module], options: dict[str, Any]) -> Experiment | None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They would be about a program that the user did not write.
             try:
-                variant = self.compile(self._edited(edit) if edit else self.record.module, **options)
+                variant = self.compile(module(), **options)
             except Error:
                 return None
         return None if variant._record.failure else self.compared(variant)
@@ -143,7 +151,7 @@ def memory_of(record: Record) -> int:
 
 def name_of(parameter: Instruction) -> str:
     """An argument as the user's code spells it, where the module says."""
-    return "`" + (parameter.metadata.op_name.replace("\\'", "'") or parameter.name) + "`"
+    return f"`{argument_name(parameter)}`"
 
 
 def _time(record: Record) -> float:

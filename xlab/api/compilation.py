@@ -42,6 +42,7 @@ from xlab.passes.driver import Pass, Pipeline, run_pipeline
 from xlab.passes.layout.entry_layouts import entry_shapes
 from xlab.passes.pipeline import MEMORY, PIPELINE
 from xlab.passes.rules import Rule
+from xlab.passes.sharding.editing import resharded
 from xlab.record.names import Reference, resolve_product
 from xlab.record.profile import Profile
 from xlab.record.record import Record
@@ -304,6 +305,8 @@ class Compilation(History):
         library: Iterable[Reference] = (),
         matmul: Iterable[Reference] = (),
         tuning: Tunings | None = None,
+        shardings: Mapping[Any, Any] | None = None,
+        mesh: Mapping[str, int] | None = None,
     ) -> Compilation:
         """Compile again with these (producer, consumer) edges fused or split, or these passes left out.
 
@@ -311,8 +314,11 @@ class Compilation(History):
         in `tuning`, with the choices given: `{kernel: {"tile": "128x128x64", "stages": 3}}`. All add to this
         compilation's own overrides, and win where the two disagree. The steps before the first difference are
         reused. A fusion that is illegal is left undone, with a warning that says why.
+
+        `shardings` gives arguments or results another `PartitionSpec`, as in `{"x": P("data")}`, and `mesh`
+        gives its axes other sizes. The program is partitioned anew, without overrides that name instructions.
         """
-        variant = self._vary(fuse, split, disable_hlo_passes, library, matmul, tuning)
+        variant = self._vary(fuse, split, disable_hlo_passes, library, matmul, tuning, shardings, mesh)
         _warn_of_refusals(variant, set(variant.options.fuse) - set(self.options.fuse))
         return variant
 
@@ -324,6 +330,8 @@ class Compilation(History):
         library: Iterable[Reference] = (),
         matmul: Iterable[Reference] = (),
         tuning: Tunings | None = None,
+        shardings: Mapping[Any, Any] | None = None,
+        mesh: Mapping[str, int] | None = None,
     ) -> Compilation:
         old = self.options
         new = Options(
@@ -350,7 +358,12 @@ class Compilation(History):
             tuning=tunings,  # type: ignore[arg-type]
             disable_hlo_passes=old.disable_hlo_passes + new.disable_hlo_passes,
         )
-        if (new.fuse or new.split or new.library or generated) and self._record.fusion_step is None:
+        names_instructions = bool(new.fuse or new.split or new.library or generated)
+        if shardings is not None or mesh is not None:
+            if names_instructions:
+                raise InvalidInputError("other shardings give other instructions, so change those first")
+            return self._resharded(shardings, mesh, options)
+        if names_instructions and self._record.fusion_step is None:
             raise InvalidInputError("nothing can be fused or split, because the fusion pass did not run")
         earlier = self.steps[: self._record.fusion_step]
         finder = next((each for each in earlier if each.name == "chain-finder"), None)
@@ -359,6 +372,16 @@ class Compilation(History):
         return Compilation(
             self._record.module, replace(self._context, options=options), self._pipeline, earlier
         )
+
+    def _resharded(
+        self, shardings: Mapping[Any, Any] | None, mesh: Mapping[str, int] | None, options: Options
+    ) -> Compilation:
+        if not options.use_spmd_partitioning:
+            raise InvalidInputError("shardings change nothing while use_spmd_partitioning is off")
+        module = resharded(self._record.module, shardings, mesh)
+        add_inputs(module, inputs_of(self._record.module))
+        options = replace(options, fuse=(), split=(), library=(), matmul=(), tuning=())
+        return Compilation(module, replace(self._context, options=options), self._pipeline)
 
     def _new_adviser(self) -> Adviser:
         return adviser_of(lambda: self)

@@ -1,4 +1,4 @@
-"""What forced a collective. xlab's partitioner logs that. XLA's only marks each with the op that it is for."""
+"""What forced a collective. xlab's partitioner logs that. XLA's only marks each with its op."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ from xlab.record.record import Record
 from xlab.record.sharded import ShardedArray, argument_name, before_partitioning, mesh_module, sharded_array
 from xlab.record.wording import listed, location, plural, sentence
 
-#: A combined collective may stand for hundreds. So many of their causes are told.
+#: A combined collective may stand for hundreds. The largest of each line is told, for so many lines.
 _CAUSES_TOLD = 3
 
 
@@ -31,10 +31,11 @@ def logged_cause(record: Record, event: Event, events: Mapping[int, Event]) -> C
     parts = sorted(
         (id for id in event.old if id in events and id in made), key=lambda x: -made[x].shape.bytes
     )
-    causes = list(dict.fromkeys(sentence(str(events[id].reason)) for id in parts))
-    more = len(causes) - _CAUSES_TOLD
-    told = [sentence(str(event.reason)), *causes[:_CAUSES_TOLD]]
-    reason = " ".join([*told, *[f"It has {plural(more, 'more cause')}."] * (more > 0)])
+    by_line = {(events[id].rule, location(made[id].metadata.user_frame)): id for id in reversed(parts)}
+    told = [events[id] for id in parts if id in by_line.values()][:_CAUSES_TOLD]
+    reason = " ".join(sentence(str(each.reason)) for each in (event, *told))
+    if untold := len(by_line) - len(told):
+        reason += f" It also serves {plural(untold, 'other line')}."
     first = events[parts[0]] if parts else event
     if first.new[0] not in made or (origin := made[first.new[0]].origin) is None or origin not in whole:
         return Cause(reason)

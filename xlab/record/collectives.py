@@ -80,7 +80,7 @@ def why_collective(record: Record, reference: Reference) -> WhyCollective | None
     if not isinstance(name := getattr(reference, "name", reference), str) or not (known := _by_name(record)):
         return None
     name, table = name.removeprefix("%"), lookup(record.final)
-    if name in table.names and (each := table[table.names[name]]).opcode.endswith("-done"):
+    if name in table.names and (each := table[table.names[name]]).opcode.endswith(("-done", "async-start")):
         return known.get(table.started(table.writer(each.id)).name)
     return known.get(next((table[id].name for id, x in _wholes(record).items() if x.name == name), name))
 

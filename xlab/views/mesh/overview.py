@@ -11,7 +11,7 @@ from xlab.record.collective_causes import kind_of
 from xlab.record.collectives import WhyCollective, explained_collectives
 from xlab.record.places import places
 from xlab.record.record import Record
-from xlab.record.sharded import arguments_and_results, before_partitioning, mesh_module
+from xlab.record.sharded import argument_name, arguments_and_results, before_partitioning, mesh_module
 from xlab.record.wording import format_bytes, format_time
 from xlab.views.mesh.lanes import Lanes, lanes
 from xlab.views.mesh.pieces import described
@@ -71,10 +71,18 @@ def _row(record: Record, each: WhyCollective, most: float) -> dict[str, Any]:
         "bytes": f"{each.launches:,} × " * (each.launches != 1) + format_bytes(each.bytes),
         **dict(zip(("time", "exposed"), times, strict=True)),
         "share": each.cost / most,
-        "op": kind_of(each.forced_by) if each.forced_by else "shard_map" * (each.rule == "shard_map"),
+        "cause": _cause(each),
         "source": each.source,
         "code": code(places(record.final)[each.id].frame),
         "headline": each.headline,
         "reason": each.reason,
         "arrays": [described(record, x) for x in each.arrays],
     }
+
+
+def _cause(each: WhyCollective) -> str:
+    op = each.forced_by
+    if op and op.opcode == "parameter":
+        return f"argument {argument_name(op)}"
+    kind = kind_of(op) if op else "shard_map" * (each.rule == "shard_map")
+    return " at ".join(filter(None, (kind, each.source)))

@@ -18,8 +18,7 @@ def mesh_picture(subject: Subject) -> Drawing:
     found = answer["collectives"][:_COLLECTIVES]
     lines = ["   ".join(f"{label} {value}" for label, value in answer["figures"]), ""]
     lines += [
-        f"{x['kind']:19}{x['axes']:14}{x['bytes']:>14}{x['time'] or '':>12}   {x['op']} at {x['source']}"
-        for x in found
+        f"{x['kind']:19}{x['axes']:14}{x['bytes']:>14}{x['time'] or '':>12}   {x['cause']}" for x in found
     ]
     lines += ["", *wrap(f"{found[0]['headline']} {found[0]['reason']}", 140)] if found else []
     text = listing("", [(" ", each) for each in lines])

@@ -129,8 +129,8 @@ class _Cut:
         """The hue follows the longer side, and the lightness the other."""
         places = zip(divmod(piece, self.columns), (self.rows, self.columns), strict=True)
         (shade, shades), (hue, hues) = sorted(places, key=lambda each: each[1])
-        lightness = 0.55 if shades == 1 else 0.36 + 0.38 * shade / (shades - 1)
-        colour = colorsys.hls_to_rgb((0.6 - 0.85 * hue / hues) % 1, lightness, 0.8)
+        lightness = 0.72 if shades == 1 else 0.6 + 0.25 * shade / (shades - 1)
+        colour = colorsys.hls_to_rgb((0.6 - 0.85 * hue / hues) % 1, lightness, 0.68)
         return _Cell(piece, "#" + "".join(f"{round(255 * each):02x}" for each in colour), tip, label)
 
 
@@ -151,7 +151,7 @@ def _grid(
 ) -> Iterator[str]:
     down, across = min(rows, _MOST_CELLS), min(columns, _MOST_CELLS)
     w, h = width / across, height / down
-    gap_x, gap_y = (2.0 if each > 10 else 0.6 if each > 4 else 0.0 for each in (w, h))
+    gap_x, gap_y = (2.0 if each > 10 else 0.6 for each in (w, h))
     for row in range(down):
         for column in range(across):
             own = cell(row * rows // down * columns + column * columns // across)
