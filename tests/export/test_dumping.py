@@ -8,8 +8,9 @@ import pytest
 import xlab
 from tests.corpus import case
 from tests.hlo.xla import xla_parse
-from xlab.export.protos import _ELEMENTS, hlo_snapshot, message
+from xlab.export.protos import hlo_snapshot
 from xlab.hlo import ops
+from xlab.hlo.messages import ELEMENTS, message
 from xlab.hlo.syntax.literals import write_constant
 from xlab.hlo.types import KERNEL_TYPES
 
@@ -100,7 +101,7 @@ def test_a_snapshot_holds_arrays_as_xla_serialises_them(type):
     text = f"ENTRY e {{\n ROOT c = {type}[2,3] constant({write_constant(ops.Constant.of(array))})\n}}"
     ours = message("HloSnapshot").FromString(hlo_snapshot(b"", xlab.parse(text), [], [array], "")).result
     theirs = xla_parse(text).as_serialized_hlo_module_proto()
-    assert ours.shape.element_type == _ELEMENTS[type.name][0]
+    assert ours.shape.element_type == ELEMENTS[type.name][0]
     assert (
         message("Shape")(element_type=ours.shape.element_type, dimensions=[2, 3]).SerializeToString()
         in theirs

@@ -7,8 +7,8 @@ from jaxlib import _hlo, _jax
 import xlab
 from tests.corpus import CASES, assert_close, case
 from tests.hlo.xla import xla_parse
-from xlab.export.protos import message
 from xlab.export.stages import INPUT_STAGES, STAGES
+from xlab.hlo.messages import message
 
 ELIDED = "ENTRY e {\n c = f32[64] constant({...})\n x = f32[64] parameter(0)\n ROOT y = f32[64] add(x, c)\n}"
 

@@ -1,7 +1,9 @@
 import gzip
 import io
 import lzma
+import tarfile
 import textwrap
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -129,3 +131,19 @@ def test_a_dump_is_sent_to_load_history(tmp_path):
     for dump in (tmp_path, archive("lstm")):
         with pytest.raises(xlab.InvalidInputError, match=r"xlab\.load_history"):
             xlab.explore(dump)
+
+
+def test_each_stage_of_tensorflow_is_read(tmp_path):
+    with tarfile.open(Path(__file__).with_name("tensorflow.tar.xz")) as samples:
+        samples.extractall(tmp_path, filter="data")
+    arguments = np.ones((2, 4), "f"), np.ones((4, 3), "f")
+    paths = list(tmp_path.glob("*hlo*"))
+    assert len(paths) == 8
+    for path in paths:
+        compiled = xlab.explore(path)
+        assert compiled.predicted_us > 0
+        if path.name == "optimized_hlo_proto_serialized":
+            with pytest.raises(xlab.Error, match="constant were left out"):
+                compiled.run(*arguments)
+        else:
+            assert np.ravel(xlab.evaluate(xlab.load(path), *arguments)).tolist() == [3, 2, 0] * 2

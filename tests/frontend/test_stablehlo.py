@@ -106,5 +106,5 @@ def test_a_proto_that_xla_refuses_gives_its_reason():
     proto = xlab.explore("x = s32[] parameter(0)\nc = s32[] constant(77)\ny = s32[] add(x, c)").ir(
         "hlo_serialized"
     )
-    with pytest.raises(xlab.InvalidInputError, match=r"cannot read this HLO proto.*value was dropped"):
+    with pytest.raises(xlab.InvalidInputError, match=r"cannot read this HLO proto.*LiteralProto"):
         decode(proto.replace(b"\x22\x01\x4d", b"\x72\x01\x4d"), None)  # Under an unknown field's number.

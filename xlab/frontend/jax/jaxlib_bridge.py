@@ -20,6 +20,7 @@ import numpy as np
 from xlab.errors import InvalidInputError, UnsupportedError
 from xlab.frontend.jax.accuracy import lower_exp2, lower_logistic
 from xlab.frontend.jax.callbacks import lower_callback
+from xlab.hlo.messages import with_dropped_constants_elided
 from xlab.hlo.types import ELEMENT_TYPES
 
 #: The target of the custom call that stands in for a large constant, followed by the constant's number.
@@ -33,17 +34,17 @@ OWN_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
 
 def proto_to_text(proto: bytes) -> str | None:
     """None if this is not a serialised HloModuleProto."""
+    from google.protobuf.message import DecodeError
     from jaxlib import _hlo
 
     try:
-        return _text(_hlo.HloModule.from_serialized_hlo_module_proto(proto))
+        return _text(_hlo.HloModule.from_serialized_hlo_module_proto(with_dropped_constants_elided(proto)))
+    except DecodeError:
+        return None
     except (RuntimeError, ValueError) as error:
         if "Failed to deserialize" in str(error):
             return None
-        hint = ". A constant's value was dropped: save the module as text, which may elide one"
-        raise InvalidInputError(
-            f"XLA cannot read this HLO proto: {str(error)[:1000]}{hint * ('LiteralProto' in str(error))}"
-        ) from None
+        raise InvalidInputError(f"XLA cannot read this HLO proto: {str(error)[:1000]}") from None
 
 
 def text_to_proto(text: str) -> bytes:
