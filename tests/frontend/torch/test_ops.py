@@ -43,6 +43,7 @@ def tensors():
         "experts": normal(3, 8, 8).bfloat16(),
         "ends": torch.tensor([3, 3, 8], dtype=torch.int32),
         "none": torch.zeros(0, 4),
+        "square": normal(2, 3, 3) + 3 * torch.eye(3),
         "last": normal(2, 4, 7, 6).contiguous(memory_format=torch.channels_last),
     }
 
@@ -173,6 +174,36 @@ FAMILIES = {
         gradient(lambda x: F.adaptive_avg_pool3d(x, (7, 2, 2)), volume)
         gradient(lambda x: F.adaptive_max_pool2d(x, (1, 2)), image)
     """,
+    "linear algebra": """
+        [gradient(lambda a: L.cholesky(a @ a.mT, upper=upper), square) for upper in (False, True)]
+        gradient(L.solve, square, cube); gradient(L.solve, square[0], v[:3]); gradient(L.inv, square)
+        L.solve(square, cube.mT, left=False); gradient(L.det, square); L.det(square * 0)
+        gradient(lambda a: L.slogdet(a.mT)[1], square); L.slogdet(-square.flip(1)); L.lu(x); L.lu(cube.mT)
+        L.lu_solve(*L.lu_factor(square), cube, adjoint=True); L.solve_triangular(square, x, upper=True)
+        L.solve_triangular(square, x.T, upper=False, left=False, unitriangular=True)
+        torch.cholesky_solve(x, square.tril()); torch.cholesky_inverse(square.triu(), True)
+        torch.triangular_solve(x, square, transpose=True); L.qr(x); L.qr(cube.mT, "complete"); L.qr(x.T, "r")
+        L.householder_product(x.T, v[:2]); torch.ormqr(x.T, v[:3], y, left=False); L.eigh(square, "U")[0]
+        gradient(lambda a: L.eigh(a + a.mT)[1].abs(), square); L.eigvals(square).abs().sort()[0]
+        [each.abs() for each in L.svd(cube)]; gradient(L.svdvals, x.T); L.pinv(cube); L.matrix_rank(x.T @ x)
+        gradient(L.matrix_exp, square.double()); L.inv(torch.complex(square, x[:, 1:])).real
+    """,
+    "decompositions": """
+        [torch.lgamma(each) for each in (odd, x, j, d * 1e3)]; odd.digamma(); gradient(torch.digamma, x)
+        odd.erfinv(); (x / 3).erfinv(); gradient(lambda x: x.logcumsumexp(2), image); odd.logcumsumexp(0)
+        odd.median(1); odd.nanmedian(1, True); i.median(); odd.nanmedian(); odd.angle()
+        torch.complex(x, y).conj_physical().angle(); x.put(at[0], v, True); x.take(at[0, 0])
+        gradient(lambda x, y: x.index_reduce(1, at[0], y, "mean"), x, y)
+        torch.addbmm(v, cube.mT, cube, beta=2)
+        x.as_strided_scatter(v[:2], (2,), (5,), 1); v.repeat_interleave(at[0], output_size=4)
+        changed(x, "torch.embedding_renorm_(t, at, 1.5, 2)", at=at); gradient(F.rrelu, x)
+        gradient(lambda a, b: torch.cdist(a, b, 3), cube, x); gradient(F.pdist, x)
+        gradient(lambda x: F.multilabel_margin_loss(x, at - 1), x[:2])
+        gradient(lambda x: F.embedding_bag(at[0], x, at[1, :3], mode="max"), x)
+        gradient(lambda x, w: F.embedding_bag(at, x, None, mode="sum", per_sample_weights=w), x, y[:2])
+        gradient(lambda x: F.interpolate(x, (3, 9), mode="bicubic", antialias=True), image)
+        F.interpolate(image, scale_factor=0.6, mode="bilinear", antialias=True)
+    """,
     "memory formats": """
         gradient(lambda x, w: F.conv2d(x, w, None, 2, 1, 1, 2).relu(), last, w)
         gradient(lambda x, w: F.conv_transpose2d(x, w[:4], v, 2, 1, (1, 0), 2), image, w.mT.contiguous().mT)
@@ -200,7 +231,7 @@ def expressions(family):
 
 def results(cases, given):
     helpers = {"gradient": gradient, "changed": changed, "attend": F.scaled_dot_product_attention}
-    names = {"torch": torch, "F": F, "math": math, **helpers, **given}
+    names = {"torch": torch, "F": F, "L": torch.linalg, "math": math, **helpers, **given}
     found = {each: torch.utils._pytree.tree_leaves(eval(each, names)) for each in cases}
     return {f"{each} #{n}": x for each, leaves in found.items() for n, x in enumerate(leaves)}
 
@@ -229,6 +260,7 @@ def test_kernels_agree_on_what_only_pytorch_writes():
     cases = [
         "odd.flatten().sort(stable=True)",
         "x.topk(2, 0)",
+        "L.solve(square, cube), L.cholesky(x @ x.T), L.svdvals(x), x.lgamma(), (x / 3).erfinv()",
         "odd.max(1)",
         "F.max_pool2d(image, 3, 2, 1, return_indices=True)",
         "gradient(lambda x: F.max_pool2d(x, 3, 2, 1), image)",
@@ -273,7 +305,7 @@ def test_the_manual_lists_the_core_ops_that_are_not_lowered():
         is_plain = (
             op.is_view
             or op._can_decompose()
-            or op in recorder.decomposition_table
+            or op in recorder.decomposition_table | recorder.COMPOSITES
             or op._opname.endswith("_scatter")
         )
         return is_plain or op.__name__ in LOWERINGS or op._opname in LOWERINGS

@@ -17,7 +17,7 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 nn, F = torch.nn, torch.nn.functional
 
-from tests.frontend.torch.models import MODELS, Block  # noqa: E402
+from tests.frontend.torch.models import MODELS, Block, First  # noqa: E402
 from xlab.frontend.torch.partitioning import compile_graph  # noqa: E402
 from xlab.runtime.tensors import from_host  # noqa: E402
 
@@ -213,6 +213,48 @@ def test_the_back_end_keeps_channels_last_and_no_indices():
     assert not [each for module in modules for each in module.entry if each.opcode == "transpose"]
     assert "s64" not in {str(each.array.element_type) for each in modules[1].entry.parameters}
     assert model[1].num_batches_tracked == 1
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right = nn.Linear(3, 3), nn.Linear(3, 3)
+
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda x: self.left(x).relu(), lambda x: self.right(x) * x, (x,))
+
+
+def test_a_cond_is_a_conditional_with_a_gradient():
+    model, x = Branching(), torch.rand(2, 3)
+    eager, compiled = copy.deepcopy(model), copy.deepcopy(model)
+    module = xlab.trace(lambda x: step(model, x), x)
+    assert [each.opcode for each in module.entry].count("conditional") == 2
+    fast = torch.compile(compiled, backend=interpreting_backend)
+    for each in (x, -x):
+        expected = step(eager, each), state(eager)
+        close((interpreted(module)(each), state(model)), expected)
+        close((step(fast, each), state(compiled)), expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_while_loop_stops_by_its_data(device):
+    def halved(x, body=lambda count, x: (count + 1, x * factor)):
+        return torch.while_loop(lambda count, x: x.sum() > 1, body, (x.new_zeros(()), x))
+
+    factor, x = torch.tensor(0.5, device=device), torch.ones(3, device=device)
+    compiled = xlab.explore(halved, x)
+    close((compiled(x), compiled(x * 4)), ((x[0] * 2, x / 4), (x[0] * 4, x / 4)))
+    with pytest.raises(xlab.UnsupportedError, match="random numbers inside"):
+        xlab.trace(halved, x, lambda count, x: (count + 1, x * torch.rand_like(x)))
+
+
+def test_experts_match_eager():
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config = transformers.MixtralConfig(num_hidden_layers=1, vocab_size=31, num_local_experts=3, **sizes)
+    eager, tokens = First(transformers.MixtralForCausalLM(config), use_cache=False), torch.randint(31, (2, 5))
+    model = copy.deepcopy(eager)
+    found = interpreted(xlab.trace(lambda x: step(model, x), tokens))(tokens)
+    close((found, state(model)), (step(eager, tokens), state(eager)), 1e-6)
 
 
 def test_autocast_and_export():

@@ -16,8 +16,11 @@ class Graph(torch.fx.Interpreter):
         self.extra_traceback, self._places, self._phase = False, places, phase
 
     def run_node(self, node: torch.fx.Node) -> Any:
-        self._places.given = origin_of(node, self._phase)
-        return super().run_node(node)
+        around, self._places.given = self._places.given, origin_of(node, self._phase)
+        try:
+            return super().run_node(node)
+        finally:
+            self._places.given = around
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
         """A region under autocast or `no_grad` is a graph of its own."""

@@ -34,7 +34,7 @@ def in_memory_order(root: Value, sources: Mapping[Value, Metadata]) -> tuple[Val
     sinking = _Sinking()
     for value in operands_first([*sources, root], sinking.lying):
         sinking.add(value, sources.get(value, NO_METADATA))
-    return sinking.get(root), sinking.sources
+    return sinking.get(root), {**sinking.sources, **sources}  # The old ones are those of callees too.
 
 
 class _Sinking:

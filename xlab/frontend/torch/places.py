@@ -9,7 +9,7 @@ place of the forward op whose gradient it computes.
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -73,8 +73,8 @@ class Places:
 
         self._outermost = outermost
         with (
-            modules.register_module_forward_pre_hook(enter),
-            modules.register_module_forward_hook(leave, always_call=True),
+            modules.register_module_forward_pre_hook(outside_dynamo(enter)),
+            modules.register_module_forward_hook(outside_dynamo(leave), always_call=True),
         ):
             yield
 
@@ -110,6 +110,11 @@ class Places:
                 frames.append(self._frame(code.co_filename, code.co_qualname, frame.f_lineno))
             frame = frame.f_back
         return _trimmed(frames)
+
+
+def outside_dynamo(hook: Callable[..., None]) -> Callable[..., None]:
+    """`torch.cond` has Dynamo trace its branches, which would take a hook for a part of the program."""
+    return lambda *arguments: None if torch.compiler.is_dynamo_compiling() else hook(*arguments)
 
 
 def origin_of(node: torch.fx.Node, phase: str) -> Origin:

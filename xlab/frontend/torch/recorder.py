@@ -8,12 +8,13 @@ order:
     in place                     its functional twin, and a write to `Memory`
     a view                       nothing but strides
     in `LOWERINGS`               lowered
-    decomposed by PyTorch        run as that decomposition
+    decomposed                   run as that decomposition, which is in `decompositions/` or is PyTorch's
     anything else                a custom call with its name, which can be drawn and costed but not run
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from xlab.errors import UnsupportedError
+from xlab.frontend.torch import control
 from xlab.frontend.torch.assembly import assemble, operands_first
+from xlab.frontend.torch.decompositions import COMPOSITES, DECOMPOSITIONS
 from xlab.frontend.torch.inputs import Inputs
 from xlab.frontend.torch.lowering import LOWERINGS
 from xlab.frontend.torch.lowering.call import Call, NotLowered, cast, shape_of, spread
@@ -45,10 +48,16 @@ _ASSERTIONS = {"_assert_async", "_assert_scalar", "_assert_tensor_metadata", "_l
 #: A decomposition may call its own op once for each axis.
 _MOST_RECURSIONS = 8
 _TWINS = {"normal_": "normal_functional"}
+_NAMESPACES = ("aten", "transformers", "xlab")
 
 
 class Recorder(TorchDispatchMode):
     supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """`torch.cond` has Dynamo find what its branches read, which is no part of the program."""
+        return True
 
     def __init__(self, places: Places) -> None:
         super().__init__()
@@ -71,9 +80,9 @@ class Recorder(TorchDispatchMode):
             self._source = self.places.now(op._opname)
         if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default) and not is_fake(args[0]):
             return self._literal(args[0])
-        if not _lowering(op) and op._can_decompose():
+        if op in COMPOSITES or (not _lowering(op) and op._can_decompose()):
             with self:
-                return op.decompose(*args, **kwargs)
+                return COMPOSITES.get(op, op.decompose)(*args, **kwargs)
         fakes, keywords = pytree.tree_map_only(torch.Tensor, self.inputs.stand_in, (args, kwargs))
         if op is aten._local_scalar_dense.default:
             return self._known(fakes[0]).item()
@@ -93,7 +102,9 @@ class Recorder(TorchDispatchMode):
         return value
 
     def _higher_order(self, name: str, args: Any, kwargs: Any) -> Any:
-        """`torch.compile` wraps a random op that the backward pass repeats. Its state here is one seed."""
+        if name in ("cond", "while_loop"):
+            return self._control_flow(getattr(control, name), args)
+        # `torch.compile` wraps a random op that the backward pass repeats. Its state here is one seed.
         with self:
             if name == "run_and_save_rng_state":
                 seed = torch.randint(2**62, (), device="cpu")
@@ -101,11 +112,22 @@ class Recorder(TorchDispatchMode):
             if name == "run_with_rng_state":
                 with self.inputs.seeded(self.read(args[0])):
                     return args[1](*args[2:], **kwargs)
-        raise self._refusal(f"PyTorch's higher-order op {name} is not lowered")
+        raise self.refusal(f"PyTorch's higher-order op {name} is not lowered")
+
+    def _control_flow(self, lower: Callable[..., Any], args: Sequence[Any]) -> Any:
+        source = self._source = self.places.now(lower.__name__)
+
+        def traced(function: Any, *arguments: Any) -> Any:
+            with self:
+                result = function(*arguments)
+            self._source = source
+            return result
+
+        return lower(self, *(partial(traced, each) if callable(each) else each for each in args))
 
     def _apply(self, op: Op, args: Any, kwargs: Any) -> Any:
         if op._opname in ("resize_", "resize_as_", "set_"):
-            raise self._refusal(f"{op} changes which memory a tensor has, which is not lowered")
+            raise self.refusal(f"{op} changes which memory a tensor has, which is not lowered")
         result = self._infer(op, args, kwargs)
         results = pytree.tree_leaves(result)
         new = [each for each in results if isinstance(each, torch.Tensor) and each not in self.memory]
@@ -127,15 +149,18 @@ class Recorder(TorchDispatchMode):
         try:
             return op(*args, **kwargs)
         except fake_tensor.DynamicOutputShapeException:
-            raise self._refusal(
+            raise self.refusal(
                 f"the shape that {op} gives depends on a tensor's values, and xlab needs static shapes. "
                 "Keep the full size and mask it, as with torch.where"
             ) from None
         except fake_tensor.DataDependentOutputException:
-            raise self._refusal(_NEEDS_VALUE) from None
+            raise self.refusal(_NEEDS_VALUE) from None
         except fake_tensor.UnsupportedOperatorException:
-            raise self._refusal(
-                f"{op} does not say what shape it gives. See torch.library.register_fake"
+            if op in DECOMPOSITIONS:
+                return DECOMPOSITIONS[op](*args, **kwargs)
+            advice = "" if op.namespace == "aten" else ". See torch.library.register_fake"
+            raise self.refusal(
+                f"{op} is not lowered, and cannot be drawn, since only its kernel knows its shape{advice}"
             ) from None
 
     def _lower(self, op: Op, args: Any, kwargs: Any, results: Sequence[Any]) -> Sequence[Value | None]:
@@ -186,7 +211,7 @@ class Recorder(TorchDispatchMode):
             values = self._opaque(op, args, kwargs, written)  # type: ignore[assignment]
         for tensor, value in zip(written, values, strict=True):
             if value.sizes != tensor.shape:
-                raise self._refusal(
+                raise self.refusal(
                     f"{op} would resize its result from {tuple(tensor.shape)} to {value.sizes}"
                 )
             self.memory.write(tensor, _fitted(op, value, tensor))
@@ -220,11 +245,11 @@ class Recorder(TorchDispatchMode):
         needed: dict[Value, None] = {}
         for each in operands_first([value := self.read(tensor)], needed):
             if isinstance(each.op, ops.Parameter | ops.CustomCall):
-                raise NotLowered if self._decomposing else self._refusal(_NEEDS_VALUE)
+                raise NotLowered if self._decomposing else self.refusal(_NEEDS_VALUE)
             needed[each] = None
         return np.asarray(evaluate(assemble(Function("known", [], value), {})))
 
-    def _refusal(self, problem: str) -> UnsupportedError:
+    def refusal(self, problem: str) -> UnsupportedError:
         frame = (self._source if self._decomposing else self.places.now("")).user_frame
         return UnsupportedError(f"{frame.place}: {problem}\n    {frame.code}".rstrip() if frame else problem)
 
@@ -245,7 +270,7 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 def _lowering(op: Op) -> Callable[..., Any] | None:
     """Where a name is both ATen's and a primitive's, the arguments differ. A user's op may have any name."""
-    is_ours = op.namespace in ("aten", "xlab") or (op.namespace == "prims" and not hasattr(aten, op._opname))
+    is_ours = op.namespace in _NAMESPACES or (op.namespace == "prims" and not hasattr(aten, op._opname))
     if not is_ours or op._schema.is_mutable or op._can_decompose():
         return None
     return LOWERINGS.get(op.__name__) or LOWERINGS.get(op._opname)
@@ -254,8 +279,8 @@ def _lowering(op: Op) -> Callable[..., Any] | None:
 def _decomposition(op: Op) -> Callable[..., Any]:
     if op.namespace == "prims" and hasattr(op, "impl_aten"):
         return op.impl_aten
-    if op in decomposition_table:
-        return decomposition_table[op]
+    if found := DECOMPOSITIONS.get(op) or decomposition_table.get(op):
+        return found
     # These kernels serve every device, so they are written in other ops. The `_foreach` ones are such loops.
     for key in (_Key.CompositeExplicitAutograd, _Key.CompositeExplicitAutogradNonFunctional):
         if op.namespace == "aten" and op.has_kernel_for_dispatch_key(key):

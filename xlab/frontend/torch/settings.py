@@ -1,16 +1,16 @@
 """How PyTorch is set up while it is traced. All is put back afterwards."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch.nn.modules import transformer
 
 from xlab.frontend.torch.attention import attention
+from xlab.frontend.torch.decompositions import COMPOSITES
 
 aten, _Key = torch.ops.aten, torch._C.DispatchKey
 
@@ -20,12 +20,12 @@ def portable_ops() -> Iterator[None]:
     """Keep PyTorch from choosing the fused kernels of one vendor's library, which have no decomposition."""
     with (
         _replaced(aten.scaled_dot_product_attention.default, _Key.CompositeImplicitAutograd, attention),
-        # The gradients of these have no decomposition, so their own decompositions are differentiated.
-        _replaced(aten.grid_sampler_2d.default, _Key.Autograd),
-        _replaced(aten._weight_norm_interface.default, _Key.Autograd),
+        ExitStack() as stack,
         _setting(torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled, False),
         _setting(torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled, False),
     ):
+        for op, composite in COMPOSITES.items():
+            stack.enter_context(_replaced(op, _Key.Autograd, composite))
         yield
 
 
@@ -60,10 +60,10 @@ def _setting(get: Callable[[], Any], set: Callable[[Any], Any], value: Any) -> I
 
 
 @contextmanager
-def _replaced(op: Any, key: Any, kernel: Callable[..., Any] | None = None) -> Iterator[None]:
+def _replaced(op: Any, key: Any, kernel: Callable[..., Any]) -> Iterator[None]:
     """It holds only under PyTorch's Python dispatcher, which tracing turns on and eager code does not."""
     try:
-        with patch.dict(op.py_kernels, {key: kernel or decomposition_table[op]}):
+        with patch.dict(op.py_kernels, {key: kernel}):
             op._dispatch_cache.clear()
             yield
     finally:

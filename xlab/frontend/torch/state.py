@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 from xlab.errors import UnsupportedError
 from xlab.frontend.torch.inputs import Inputs
 from xlab.frontend.torch.optimizers import prepare
+from xlab.frontend.torch.places import outside_dynamo
 
 
 class Assignment(NamedTuple):
@@ -66,7 +67,7 @@ class State:
     def watching(self) -> Iterator[None]:
         try:
             with (
-                register_module_forward_pre_hook(self.watch_module),
+                register_module_forward_pre_hook(outside_dynamo(self.watch_module)),
                 register_optimizer_step_pre_hook(self._watch_optimizer),
             ):
                 yield

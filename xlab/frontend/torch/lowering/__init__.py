@@ -13,12 +13,14 @@ from xlab.frontend.torch.lowering import (
     embeddings,
     fourier,
     indexing,
+    linear_algebra,
     movement,
     pointwise,
     pooling,
     products,
     random,
     reductions,
+    special,
 )
 from xlab.frontend.torch.lowering.call import Lowering
 
@@ -29,12 +31,14 @@ LOWERINGS: dict[str, Lowering] = {
         embeddings,
         fourier,
         indexing,
+        linear_algebra,
         movement,
         pointwise,
         pooling,
         products,
         random,
         reductions,
+        special,
     )
     for name, lowering in family.LOWERINGS.items()
 }

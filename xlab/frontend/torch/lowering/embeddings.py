@@ -3,7 +3,7 @@
 from typing import Any
 
 from xlab.analysis.reducers import identity
-from xlab.frontend.torch.lowering.call import Call, Lowering, NotLowered, spread, widened
+from xlab.frontend.torch.lowering.call import Call, Lowering, NotLowered, spread, wide, widened
 from xlab.frontend.torch.lowering.indexing import read, write
 from xlab.frontend.torch.lowering.reductions import fold
 from xlab.hlo.types import S32
@@ -40,7 +40,7 @@ def _weighted(rows: Value, weights: Value | None) -> Value:
 def _embedding_bag(
     call: Call, table: Value, index: Value, offsets: Value, *settings: Any
 ) -> list[Value | None]:
-    """The sum, mean or maximum of each bag's rows. The other results serve only PyTorch's own gradient."""
+    """The sum, mean or maximum of each bag's rows. The last result says which row gave each maximum."""
     _, mode, _, weights, _, padding = settings
     rows, (bag, counts) = (
         _weighted(widened(read(table, [index])), weights),
@@ -52,23 +52,45 @@ def _embedding_bag(
     )
     combined = write(spread(identity(opcode, rows.type), rows.type, call.sizes), [bag], rows, opcode)
     combined = combined / counts if mode == _MEAN else combined
-    return [counts.compare("EQ", 0).select(counts, combined), None, None, None]
+    winners = _winners(rows, combined, index, bag) if mode == _MAXIMUM else None
+    return [counts.compare("EQ", 0).select(counts, combined), None, None, winners]
+
+
+def _winners(rows: Value, maxima: Value, index: Value, bag: Value) -> Value:
+    """Of equal rows the first wins. An empty bag has -1."""
+    count = index.sizes[0]
+    places = rows.compare("EQ", read(maxima, [bag])).select(
+        iota(S32, rows.sizes, 0), spread(count, S32, rows.sizes)
+    )
+    first = write(spread(count, S32, maxima.sizes), [bag], places, "minimum")
+    return first.compare("EQ", count).select(spread(-1, index.type, first.sizes), read(index, [first]))
 
 
 def _bag_gradient(call: Call, grad: Value, index: Value, offsets: Value, *settings: Any) -> Value:
-    *_, rows, by_frequency, mode, is_sparse, weights, padding = settings
-    if mode == _MAXIMUM or is_sparse or by_frequency:
+    *_, winners, rows, by_frequency, mode, is_sparse, weights, padding = settings
+    if is_sparse or by_frequency:
         raise NotLowered
+    if mode == _MAXIMUM:
+        return write(spread(0, wide(grad.type), call.sizes), [winners, iota(S32, grad.sizes, 1)], grad, "add")
     grad, (bag, counts) = widened(grad), _bags(index, offsets, grad.sizes[0], padding)
     if mode == _MEAN:
         grad /= counts.convert(grad.type).broadcast(grad.sizes, [0])
     return _embedding_gradient(call, _weighted(read(grad, [bag]), weights), index, rows, padding, False)
 
 
+def _weights_gradient(
+    call: Call, grad: Value, table: Value, index: Value, offsets: Value, *settings: Any
+) -> Value:
+    bag, _ = _bags(index, offsets, grad.sizes[0], settings[-1])
+    products = fold(widened(read(grad, [bag])) * widened(read(table, [index])), "add", [1])
+    return bag.compare("LT", grad.sizes[0]).select(products, products.filled(0))
+
+
 LOWERINGS: dict[str, Lowering] = {
     "_embedding_bag": _embedding_bag,
     "_embedding_bag_backward": _bag_gradient,
     "_embedding_bag_forward_only": _embedding_bag,
+    "_embedding_bag_per_sample_weights_backward": _weights_gradient,
     "embedding": lambda call, table, index, *_: read(table, [index]),
     "embedding_dense_backward": _embedding_gradient,
 }

@@ -1,29 +1,30 @@
-"""Matrix products, convolutions and distances. They use TF32 only where PyTorch's settings allow it."""
+"""Matrix products and convolutions. They use TF32 only where PyTorch's settings allow it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from xlab.frontend.torch.lowering.call import Call, Lowering, NotLowered, per_axis, spread, wide, widened
-from xlab.frontend.torch.lowering.indexing import read
 from xlab.frontend.torch.lowering.reductions import fold
 from xlab.hlo import ops
-from xlab.hlo.types import F32, S32, ElementType
+from xlab.hlo.shapes import Shape
+from xlab.hlo.types import F32, ElementType
 from xlab.hlo.values import Value, constant
 
 HIGHEST = ("highest", "highest")
 
 
+def _is_exact(a: Value) -> bool:
+    return a.type is F32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
+
+
 def dot(a: Value, b: Value, contracting: tuple[int, int], type: ElementType, batch: int = 0) -> Value:
     """The first `batch` axes of both are batch axes."""
-    is_exact = a.type is F32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
     leading, (left, right) = tuple(range(batch)), contracting
     return Value(
-        ops.Dot(type, (left % a.rank,), (right % b.rank,), leading, leading, HIGHEST * is_exact), a, b
+        ops.Dot(type, (left % a.rank,), (right % b.rank,), leading, leading, HIGHEST * _is_exact(a)), a, b
     )
 
 
@@ -46,11 +47,21 @@ def _grouped_product(
     """A product for each run of `a`'s rows if `b` is a stack of matrices, and else for each run of K."""
     if bias or ends is None or a.rank != 2:
         raise NotLowered
+    return _ragged_dot(a, b, ends)
+
+
+def _ragged_dot(a: Value, b: Value, ends: Value) -> Value:
     lengths = ends - Value(ops.Pad((1,), (-1,), (0,)), ends, constant(0, ends.type))
+    shape = Shape(a.type, (*ends.sizes * (b.rank == 2), a.sizes[0], b.sizes[-1]))
     axes = {"lhs_contracting": 1, "rhs_contracting": b.rank - 2, "lhs_ragged": 3 - b.rank}
     axes |= {"rhs_group": 0} if b.rank == 3 else {}
     attributes = tuple((f"{name}_dims", f"{{{axis}}}") for name, axis in axes.items())
-    return Value(ops.Opaque("ragged-dot", call.result, attributes), a, b, lengths)
+    attributes += (("operand_precision", "{highest,highest}"),) * _is_exact(a)
+    return Value(ops.Opaque("ragged-dot", shape, attributes), a, b, lengths)
+
+
+def _grouped_gradients(call: Call, a: Value, b: Value, ends: Value, grad: Value) -> list[Value]:
+    return [_ragged_dot(grad, b.transpose((0, 2, 1)), ends), _ragged_dot(a.transpose((1, 0)), grad, ends)]
 
 
 @dataclass(frozen=True)
@@ -133,32 +144,13 @@ def _convolution_gradients(
     return [convolution.input(grad, w, x.sizes), convolution.weight(x, grad, w.sizes), of_bias]
 
 
-def _norm_of_rows(x: Value, p: float) -> Value:
-    x, last = abs(widened(x)), [x.rank - 1]
-    if p in (0, 1):
-        return fold(x if p else x.compare("NE", 0).convert(x.type), "add", last)
-    if p == 2:
-        return fold(x * x, "add", last).apply("sqrt")
-    return fold(x, "maximum", last) if p == math.inf else fold(x**p, "add", last) ** (1 / p)
-
-
-def _distances(call: Call, a: Value, b: Value, p: float, mode: int | None) -> Value:
-    sizes = (*call.sizes, a.sizes[-1])
-    rows, columns = a.reshape((*a.sizes[:-1], 1, sizes[-1])), b.reshape((*b.sizes[:-2], 1, *b.sizes[-2:]))
-    return _norm_of_rows(spread(rows, a.type, sizes) - spread(columns, a.type, sizes), p)
-
-
-def _pairwise_distances(call: Call, x: Value, p: float) -> Value:
-    first, second = (read(x, [constant(each, S32)]) for each in np.triu_indices(x.sizes[0], 1))
-    return _norm_of_rows(first - second, p)
-
-
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("_int_mm", "bmm", "dot", "mm", "mv"), _product),
     **dict.fromkeys(("addmm.default", "addmv", "baddbmm.default"), _add_product),
-    "_cdist_forward": _distances,
     "_grouped_mm": _grouped_product,
-    "_pdist_forward": _pairwise_distances,
     "convolution": _convolve,
     "convolution_backward": _convolution_gradients,
+    # What the experts of `transformers` call instead of `_grouped_mm`, in types other than bf16.
+    "grouped_mm_fallback": lambda call, a, b, ends: _ragged_dot(a, b, ends),
+    "grouped_mm_fallback_backward": _grouped_gradients,
 }
