@@ -49,7 +49,7 @@ from xlab.record.record import Record
 from xlab.record.steps import Step
 from xlab.record.wording import format_bytes
 from xlab.runtime import profiler
-from xlab.runtime.arrays import take, to_host
+from xlab.runtime.arrays import to_host
 from xlab.runtime.bisection import Bisection, Departure, default_tolerance
 from xlab.runtime.card import default_target, why_no_gpu
 from xlab.runtime.progress import progress
@@ -214,7 +214,9 @@ class Compilation(History):
             assert record.buffers is not None
             kernels, executable = emit_thunks(record.final, record.buffers, context)
             record = replace(record, kernels=kernels)
-            self._runner = executable if isinstance(executable, Error) else Runner(executable, kernels)
+            self._runner = (
+                executable if isinstance(executable, Error) else Runner(executable, kernels, module, options)
+            )
         super().__init__(record)
 
     @property
@@ -292,8 +294,7 @@ class Compilation(History):
         """Time each kernel on the GPU, beside its prediction. With no arguments, inputs are made up."""
         runner = self._runnable()
         given = self._arguments(arrays) if arrays else None
-        program = runner.on_gpu("profiling")
-        self._last_profile = profiler.profile(program, given and take(given), self._record.target)
+        self._last_profile = runner.profile(given, self._record.target)
         return self._last_profile
 
     def what_if(
@@ -460,7 +461,7 @@ class Compilation(History):
     def _subject(self) -> Subject:
         passes = (each for each in self._pipeline.walk() if isinstance(each, Pass))
         is_one_device = isinstance(self._runner, Runner) and not self._runner.executable.partitioning
-        can_measure = is_one_device and why_no_gpu() is None
+        can_measure = isinstance(self._runner, Runner) and why_no_gpu() is None
         return Subject(
             self._record,
             self.options,
@@ -469,7 +470,7 @@ class Compilation(History):
             what_if=lambda **changes: self._vary(**changes)._subject(),
             profile=self.profile if can_measure else None,
             last_profile=lambda: self._last_profile,
-            outputs=self._made_up_outputs if can_measure else None,
+            outputs=self._made_up_outputs if can_measure and is_one_device else None,
             notes=self.notes,
             owner=self,
             siblings=self._siblings,

@@ -49,7 +49,7 @@ def promote_reductions(editor: Editor, context: Context) -> None:
         types = {leaf.element_type for leaf in each.shape.leaves}
         if (devices := marked_devices(each)) and each.op.calls and len(types) == 1:
             reduction = Collective.of(each, module.computations, devices).reduction or ""
-            if promotion := _promotion(reduction, *types, context.options.enable_fast_min_max):
+            if promotion := _promotion(reduction, types.pop(), context.options.enable_fast_min_max):
                 _promote(editor, editor[each.id], promotion)
 
 
