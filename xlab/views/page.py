@@ -14,6 +14,7 @@ from html import escape
 from itertools import chain, islice
 from typing import Any
 
+from xlab.analysis.sharding import is_partitioned
 from xlab.errors import Error
 from xlab.record.edges import kernel_edges
 from xlab.record.kernels import Kernel
@@ -154,7 +155,7 @@ class _Crawl:
                 pass
 
     def _mesh(self) -> None:
-        if answer := self.ask("mesh"):
+        if is_partitioned(self._record.final) and (answer := self.ask("mesh")):
             for each in (*answer["collectives"], *answer["arrays"]):
                 for array in each["arrays"]:
                     self.ask("pieces", **array["pieces"])
