@@ -139,6 +139,13 @@ class Mesh:
     devices: int
     names: tuple[tuple[str, Axis], ...] = ()
 
+    @staticmethod
+    def of(sizes: Mapping[str, int]) -> Mesh:
+        """The first axis is the major one."""
+        devices = stride = math.prod(sizes.values())
+        axes = [(name, Axis(stride := stride // size, size)) for name, size in sizes.items()]
+        return Mesh(devices, tuple((name, axis) for name, axis in axes if axis.size > 1))
+
     def name_axes(self, axes: Iterable[Axis]) -> tuple[str, ...]:
         """A part of an axis is written as Shardy does: `data:(2)4` is 4 long, inside a part of 2."""
         found = []
