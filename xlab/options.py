@@ -39,6 +39,7 @@ class Options:
     fuse: (producer, consumer) pairs that must share a kernel, whatever the predicted cost.
     split: (producer, consumer) pairs where the producer goes to memory and the consumer reads it there.
         Both name instructions as the fusion pass finds them.
+    force_chains: make every chain of products that is legal, however small, and whatever the predicted cost.
     argument_layouts, result_layouts: for each argument or result, its axes from fastest to slowest in
         memory, or None for row-major.
     library, matmul: dots or convolutions, named in the same way, that must be calls of cuBLASLt or
@@ -75,6 +76,7 @@ class Options:
     enable_fast_min_max: bool = False
     fuse: tuple[tuple[str, str], ...] = ()
     split: tuple[tuple[str, str], ...] = ()
+    force_chains: bool = False
     argument_layouts: tuple[MinorToMajor, ...] = ()
     result_layouts: tuple[MinorToMajor, ...] = ()
     library: tuple[str, ...] = ()
@@ -310,6 +312,7 @@ _FORMS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "optimization_level": ("0, 1, 2 or 3", _level),
     "strict_math": _TRUTH,
     "enable_fast_min_max": _TRUTH,
+    "force_chains": _TRUTH,
     "use_cudnn": ("True, False or None", lambda value: _checked(value, isinstance(value, bool | None))),
     "use_spmd_partitioning": _TRUTH,
     **{f"allow_spmd_sharding_propagation_to_{end}": _TRUTH for end in ("parameters", "output")},

@@ -92,6 +92,14 @@ def by_hand(q: Array, k: Array, v: Array) -> Array:
 
 
 @attention
+def own_softmax(q: Array, k: Array, v: Array) -> Array:
+    """Its gradient flows through the maximum too."""
+    s = jnp.where(causal(q), scores(q, k), -1e9)
+    e = jnp.exp(s - s.max(-1, keepdims=True))
+    return mix(e / e.sum(-1, keepdims=True), v)
+
+
+@attention
 def all_in_bf16(q: Array, k: Array, v: Array) -> Array:
     """As Flax does it."""
     s = jnp.einsum("bqhd,bkhd->bhqk", q / jnp.sqrt(q.shape[-1]).astype(q.dtype), k)

@@ -42,8 +42,8 @@ def skipping(compiled):
 
 def forced(function, arguments, tmp_path):
     """On a card so slow at arithmetic that every skipped tile pays."""
-    card = slow_memory(tmp_path, bytes_per_us=100.0, operations_per_us=500.0)
-    return xlab.compile(xlab.trace(function, *arguments), xlab.Options(target=card))
+    card = slow_memory(tmp_path, bytes_per_us=1e6, operations_per_us=500.0)
+    return xlab.compile(xlab.trace(function, *arguments), xlab.Options(target=card, force_chains=True))
 
 
 def test_an_added_fill_skips_tiles_in_the_gradient_too(tmp_path):

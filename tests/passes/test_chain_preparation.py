@@ -51,6 +51,18 @@ def test_a_reducer_that_keeps_the_last_extreme_is_left_alone(tmp_path):
     assert all(each.emitter != "chain" for each in compiled.kernels)
 
 
+def test_predicates_are_counted_in_the_chain():
+    def counts(x, y):
+        is_near = scores(x, y) > 9
+        return is_near.sum(1), is_near.any(1), (~is_near).all(1)
+
+    arguments = [jnp.round(each) for each in normal(0, bf16, (70, 16), (300, 16))]
+    compiled = xlab.compile(xlab.trace(counts, *arguments), xlab.Options(force_chains=True))
+    assert [each.emitter for each in compiled.kernels] == ["chain"]
+    for got, wanted in zip(compiled.run(*map(np.asarray, arguments)), counts(*arguments), strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
 def test_a_loss_over_rows_and_columns_folds_each_row_in_the_chain(tmp_path):
     def loss(x, y):
         return jnp.tanh(scores(x, y) + 3).sum()

@@ -147,9 +147,17 @@ class _Separator:
         return Fold(hero, tuple(self.factors), next(iter(self.shifts), None))
 
     def match(self, hero: Hero) -> Match | None:
-        """If the term is select(y == extreme of y, f(x), the fold's identity). A NaN may count as equal."""
+        """If the term is select(y == extreme of y, f(x), the fold's identity), or counts the equal ones.
+
+        A NaN may be taken as equal.
+        """
         space = self.space
-        if not (chosen := self.operands_if("select", hero.term)) or hero.other or self.waits(chosen[1]):
+        chosen = self.operands_if("select", hero.term)
+        if chosen:
+            is_plain = splat_of(space, chosen[2]) == identity(hero.opcode, F32) and not self.waits(chosen[1])
+        else:
+            chosen, is_plain = self.operands_if("convert", self.unwrapped(hero.term)), hero.opcode == "add"
+        if not (chosen and is_plain) or hero.other:
             return None
         predicate = space.behind_moves(chosen[0])
         equal, *is_nan = self.operands_if("or", predicate) or (predicate,)
@@ -164,8 +172,7 @@ class _Separator:
             same = [*map(space.behind_moves, self.operands_if("compare", each))] == [value, value]
             if not same or space.graph[each.id].op != ops.Compare("NE"):
                 return None
-        is_plain = splat_of(space, chosen[2]) == identity(hero.opcode, F32) and not self.waits(value)
-        return Match(predicate, value, extreme) if is_plain else None
+        return None if self.waits(value) else Match(predicate, value, extreme)
 
     def operands_if(self, opcode: str, at: Placed) -> tuple[Placed, ...]:
         at = self.space.behind_moves(at)

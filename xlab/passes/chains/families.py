@@ -32,6 +32,7 @@ from xlab.hlo.types import PRED
 #: The most instructions that are computed again for one mask or bias, and the most heroes in a row of layers.
 MAX_RECOMPUTED, MAX_HEROES = 48, 8
 
+_SHORTEST_LOOP = 32
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice)
 #: The variables that a sink folds, and how many kernels of its family must run one after another before it.
 _Stage = tuple[frozenset[Variable], int]
@@ -55,7 +56,7 @@ class _Paths:
 class Family:
     """`index` places the large values by the axes of the first of the `seeds`.
 
-    `pickers` read them too: gathers and argmaxes, which must be written as sinks before there is a plan.
+    `pickers` read them too: gathers, argmaxes and counts, which have no plan until they are sinks.
     """
 
     graph: Graph
@@ -236,7 +237,7 @@ def _with_loops(
             elif fold_opcode(user) or is_on_tensor_cores(user):
                 if user not in family.sinks:
                     family.sinks.append(user)
-            elif user.operands[0] == node.id and (isinstance(user.op, ops.Gather) or _reduces_pairs(user)):
+            elif user.operands[0] == node.id and isinstance(user.op, ops.Gather | ops.Reduce):
                 family.pickers.append(user)
             else:
                 return None
@@ -247,16 +248,19 @@ def _with_loops(
 
 def _can_loop(family: Family) -> bool:
     """Whether every large value has its place, every sink folds just one, and some axis is worth a loop."""
-    folds = [*family.sinks, *filter(_reduces_pairs, family.pickers)]
+    folds = [*family.sinks, *(each for each in family.pickers if isinstance(each.op, ops.Reduce))]
     if not folds or not family.large <= family.index.keys():
         return False
     for sink in family.sinks:
         terms = sum(id in family.large for id in sink.operands)
         if terms > 1 or sink.id in family.large or not _is_free_to_move(sink):
             return False
-    # A short axis that is no longer than the sum is better held, with the layers around it.
+    # A short axis that is no longer than the sum is better held, with the layers around it. But no one kernel
+    # can hold products that are folded along both sides, as in a gradient.
     short = min(extent(_product(family.seeds[0]).summed), MAX_HELD)
-    return any(extent(tuple(family.folded_by(sink))) > short for sink in folds)
+    axes = set(map(family.folded_by, folds))
+    is_gradient = len(family.seeds) > 1 and len(axes) > 1
+    return any(extent(tuple(each)) > (min(short, _SHORTEST_LOOP) if is_gradient else short) for each in axes)
 
 
 def _held(graph: Graph, users: dict[int, list[int]], claimed: set[int], seed: Node) -> Family | None:
@@ -302,7 +306,7 @@ def _with_outputs(family: Family, members: list[set[int]], own: list[set[int]]) 
         for node in _in_order(graph, mine & at_first):
             while len(users[node.id]) == 1 and node.id != graph.computation.root_id:
                 user = graph[users[node.id][0]]
-                if user.id in covered or not (riders := _riders(user, node, mine)):
+                if user.id in covered or not (riders := _riders(user, node, mine, family.seeds[0])):
                     break
                 inside, node = inside | riders, user
             ends.append(node.id)
@@ -312,10 +316,11 @@ def _with_outputs(family: Family, members: list[set[int]], own: list[set[int]]) 
     return kernels
 
 
-def _riders(user: Node, value: Node, own: Collection[int]) -> set[int]:
+def _riders(user: Node, value: Node, own: Collection[int], seed: Node) -> set[int]:
     """What the one user of a value adds to its kernel, if that is free while the value is in registers.
 
-    That is so of a move, a convert, and arithmetic with constants and the kernel's own results.
+    That is so of a move, a convert, and arithmetic with constants, the kernel's own results, and small arrays
+    such as a bias, if they cannot wait for the `seed`.
     """
     if not _keeps_size(user) or not _is_free_to_move(user):
         return set()
@@ -323,6 +328,9 @@ def _riders(user: Node, value: Node, own: Collection[int]) -> set[int]:
     while pending:
         if (id := pending.pop()) not in own and id not in found:
             node = user.graph[id]
+            is_ready = isinstance(node.op, ops.Parameter) or node.position < seed.position
+            if is_ready and not _is_light(node) and 1 < node.elements <= MAX_HELD:
+                continue
             if not _is_light(node) or node.elements > value.elements or len(found) > MAX_HEROES:
                 return set()
             found.add(id)
@@ -397,10 +405,6 @@ def _seed_finder(graph: Graph, seeds: Iterable[Node]) -> Callable[[int], Node | 
         return next(filter(None, (behind(x, depth - 1) for x in reversed(node.operands))), None)
 
     return behind
-
-
-def _reduces_pairs(node: Node) -> bool:
-    return isinstance(node.op, ops.Reduce) and len(node.leaves) == 2
 
 
 def _can_start(dot: Node) -> bool:

@@ -65,7 +65,7 @@ def _wishes(family: Family, options: Options) -> tuple[bool, Refusal | None]:
     names = {family.graph[id].name for id in family.large} | {each.name for each in family.sinks}
     # A small family's edges are ordinary fusion's to decide, so only its heroes stand for the chain.
     ends = names if is_large(family) else {each.name for each in family.heroes}
-    is_forced = any(ends.issuperset(edge) for edge in options.fuse)
+    is_forced = options.force_chains or any(ends.issuperset(edge) for edge in options.fuse)
     for name in (x for x in (*options.library, *options.matmul) if x in names):
         reason = Reason("you asked for '{name}' to have a kernel of another kind", name=name)
         return is_forced, Refusal("kernel_on_request", reason)

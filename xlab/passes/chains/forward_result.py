@@ -6,8 +6,11 @@ The left side walks every tile of two large values. The right side reads two sma
 is the forward result and A is its cotangent, so the backward kernels no longer need a loop for this sum.
 
 Both terms are written as products of factors. Those that vary along j must be the same in the two, and those
-that do not are put right afterwards. It changes how the sum is rounded, so it is never done under strict
-math. FlashAttention's backward pass has this step by hand.
+that do not are put right afterwards. A gradient that flows through the maximum also has
+Σ (A Bᵀ + r) · P, which is first multiplied out.
+
+It changes how the sum is rounded, so it is never done under strict math. FlashAttention's backward pass has
+this step by hand.
 
 The right side never rounds A Bᵀ to a narrow type. So where the program only widens that product again, it is
 kept in f32. Otherwise a gradient's A Bᵀ less its weighted mean would be left with the rounding error.
@@ -38,7 +41,7 @@ from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.types import F32
 from xlab.hlo.values import Existing, Value
 from xlab.passes.chains.families import Family, HeldFamily
-from xlab.passes.chains.pricing import families_in, is_large
+from xlab.passes.chains.pricing import families_in, is_considered
 from xlab.passes.context import Context
 
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast)
@@ -50,10 +53,17 @@ class _Factors(NamedTuple):
     varying: Counter[Placed]
     per_row: Counter[Placed]
 
+    def copy(self) -> "_Factors":
+        return _Factors(self.varying.copy(), self.per_row.copy())
+
 
 def use_forward_results(editor: Editor, context: Context) -> None:
     for _, family in () if context.options.strict_math else families_in(editor.module, context):
-        if isinstance(family, HeldFamily) or len(family.seeds) < 2 or not is_large(family):
+        if (
+            isinstance(family, HeldFamily)
+            or len(family.seeds) < 2
+            or not is_considered(family, context.options)
+        ):
             continue
         products = [each for each in family.sinks if isinstance(each.op, ops.Dot)]
         for total in (each for each in family.sinks if fold_opcode(each) == "add"):
@@ -66,6 +76,7 @@ def use_forward_results(editor: Editor, context: Context) -> None:
                         small=product.elements,
                         large=family.seeds[0].elements,
                     )
+                    value = value.convert(total.leaves[0].element_type)
                     substitute(editor, editor[total.id], value, "forward_result", reason)
                     _keep_wide(editor, family, total)
                     break
@@ -97,10 +108,38 @@ class _Rewriter:
         self.editor, self.family, self.graph, self.along = editor, family, family.graph, along
 
     def from_result(self, total: Node, product: Node) -> Value | None:
-        """The sum `total` as the right side of the equation, if `product` is its P B."""
+        """The sum `total` by the right side of the equation, if `product` is its P B."""
+        term = self.factors(self.placed(total.operands[0]))
+        return self.right_side(total, term, product) or self.distributed(total, term, product)
+
+    def distributed(self, total: Node, term: _Factors, product: Node) -> Value | None:
+        """Σ (x + r) · e = Σ x · e + r · Σ e, if the first is the equation's left side and Σ e is at hand."""
+        sums = [at for at, power in term.varying.items() if power == 1 and self.opcode(at) == "add"]
+        if len(sums) != 1 or (rows := self.rows_of(total)) is None:
+            return None
+        x, r = sorted(map(self.behind_moves, self.operands(sums[0])), key=self.is_per_row)
+        rest = term.copy()
+        del rest.varying[sums[0]]
+        others = (y for y in self.family.sinks if fold_opcode(y) == "add" and self.rows_of(y) == rows)
+        plain = next((y for y in others if self.factors(self.placed(y.operands[0])) == rest), None)
+        if not plain or plain.id not in self.editor or not self.is_per_row(r):
+            return None
+        first, scale = self.right_side(total, self.factors(x, rest), product), self.arranged(r, rows)
+        if not first or not scale:
+            return None
+        second = scale * Existing(self.editor, self.editor[plain.id]).convert(F32).reshape(scale.sizes)
+        return first + second.reshape(total.sizes)
+
+    def rows_of(self, total: Node) -> list[Variable] | None:
+        places = self.placed(total.operands[0]).index.results
+        kept = (x for axis, x in enumerate(places) if axis not in folded_axes(total, 0))
+        return _digits(indexing_map((), kept), total.sizes)
+
+    def right_side(self, total: Node, term: _Factors, product: Node) -> Value | None:
+        """In f32."""
         number = self.family.term_of(product)
-        summed, p = self.placed(total.operands[0]), self.placed(product.operands[number])
-        if not (quotient := self.quotient(summed, p)):
+        p = self.placed(product.operands[number])
+        if not (quotient := self.quotient(term, p)):
             return None
         seed, per_row = quotient
         a, b = sorted(self.operands(seed), key=lambda each: not self.along.isdisjoint(each.index.variables))
@@ -112,8 +151,7 @@ class _Rewriter:
         if self.address(b) != self.address(Placed(other.id, other_index)):
             return None
 
-        kept = (x for axis, x in enumerate(summed.index.results) if axis not in folded_axes(total, 0))
-        if (rows := _digits(indexing_map((), kept), total.sizes)) is None:
+        if (rows := self.rows_of(total)) is None:
             return None
         left = self.arranged(self.behind_moves(a), [*rows, depth])
         right = self.arranged(self.as_stored(Placed(product.id, result)), [*rows, depth])
@@ -125,11 +163,11 @@ class _Rewriter:
                 return None
             for _ in range(abs(power)):
                 value = value.apply("multiply" if power > 0 else "divide", scale)
-        return value.reshape(total.sizes).convert(total.leaves[0].element_type)
+        return value.reshape(total.sizes)
 
-    def quotient(self, summed: Placed, p: Placed) -> tuple[Placed, dict[Placed, int]] | None:
+    def quotient(self, summed: _Factors, p: Placed) -> tuple[Placed, dict[Placed, int]] | None:
         """If `summed` over `p` is one seed times factors for each row: that seed, and their powers."""
-        ours, theirs = self.factors(summed), self.factors(p)
+        ours, theirs = summed.copy(), self.factors(p)
         ours.varying.subtract(theirs.varying)
         ours.per_row.subtract(theirs.per_row)
         varying = [(each, power) for each, power in ours.varying.items() if power]
@@ -147,14 +185,20 @@ class _Rewriter:
     def placed(self, id: int) -> Placed:
         return Placed(id, self.family.index[id])
 
-    def factors(self, term: Placed) -> _Factors:
-        found, pending = _Factors(Counter(), Counter()), [(term, 1)]
+    def opcode(self, at: Placed) -> str:
+        return self.graph[at.id].instruction.opcode
+
+    def is_per_row(self, at: Placed) -> bool:
+        return self.along.isdisjoint(at.index.variables)
+
+    def factors(self, term: Placed, times: _Factors | None = None) -> _Factors:
+        found, pending = times.copy() if times else _Factors(Counter(), Counter()), [(term, 1)]
         while pending:
             at, power = pending.pop()
             at = self.behind_moves(at)
             node = self.graph[at.id]
             opcode, operands = node.instruction.opcode, self.operands(at) if node.op.is_elementwise else []
-            if self.along.isdisjoint(at.index.variables):
+            if self.is_per_row(at):
                 found.per_row[at] += power
             elif opcode == "convert" and all(map(_is_wide_float, (node, self.graph[node.operands[0]]))):
                 pending.append((operands[0], power))

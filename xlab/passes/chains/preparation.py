@@ -6,8 +6,8 @@ moves up past elementwise ops first, so that it need not wait for the reductions
     y = gather(subtract(x, broadcast(m)), labels)
         ->    y = subtract(reduce(select(iota == labels, x, -inf)), m)
 
-An argmax becomes two plain reductions, the second of positions as floats. A reduction along both rows and
-columns, such as a loss, folds each row first:
+An argmax becomes two plain reductions, the second of positions as floats. Predicates are counted in
+floats too. A reduction along both rows and columns, such as a loss, folds each row first.
 
     i = argmax(x)    ->    i = minimum(select(x == broadcast(maximum(x)) or is_nan(x), iota, inf))
 
@@ -21,16 +21,16 @@ from functools import partial
 
 import numpy as np
 
-from xlab.analysis.reducers import extreme_sought, identity
+from xlab.analysis.reducers import extreme_sought, identity, simple_opcode
 from xlab.cost.graph import Node
 from xlab.emitters.chain.space import MAX_DEPTH, fold_opcode, folded_axes
 from xlab.hlo import ops
 from xlab.hlo.builder import substitute
 from xlab.hlo.editor import Editor, Reason
-from xlab.hlo.types import BF16, F16, F32, S32, S64
+from xlab.hlo.types import BF16, F16, F32, PRED, S32, S64
 from xlab.hlo.values import Existing, Value, iota
 from xlab.passes.chains.families import Family, HeldFamily
-from xlab.passes.chains.pricing import families_in, is_large, plan_kernels
+from xlab.passes.chains.pricing import families_in, is_considered, plan_kernels
 from xlab.passes.context import Context
 from xlab.record.decisions import Refusal
 
@@ -42,7 +42,7 @@ _MOST_POSITIONS = 1 << 24
 
 def prepare_chains(editor: Editor, context: Context) -> None:
     for _, family in families_in(editor.module, context):
-        if isinstance(family, HeldFamily) or not is_large(family):
+        if isinstance(family, HeldFamily) or not is_considered(family, context.options):
             continue
         picks, totals = [*_picks(family)], [*_totals(family)]
         if len(picks) < len(family.pickers):
@@ -86,7 +86,10 @@ def _picks(family: Family) -> Iterator[_Rewrite]:
                     "gather_to_reduce",
                     "it takes one element of each row",
                 )
-        elif opcode := _extreme_found(node, family):
+        elif len(node.leaves) == 1:
+            if opcode := _count_opcode(node):
+                yield node, partial(_counted, opcode=opcode), "count_in_floats", "it only counts predicates"
+        elif len(node.leaves) == 2 and (opcode := _extreme_found(node, family)):
             why = f"it finds where a row's {opcode} is"
             yield node, partial(_first_extreme, opcode=opcode), "position_to_reduces", why
 
@@ -112,6 +115,24 @@ def _rows_first(total: Existing[ops.Reduce], opcode: str, axes: list[int]) -> Va
     rest = (axis - sum(each < axis for each in axes) for axis in total.op.dimensions if axis not in axes)
     rows = total.operands[0].convert(F32).reduce(opcode, start, axes)
     return rows.reduce(opcode, start, rest).convert(total.type)
+
+
+def _count_opcode(reduce: Node) -> str | None:
+    """What does the same to floats, if this is a sum of predicates, or asks whether any or all are true."""
+    assert isinstance(reduce.op, ops.Reduce)
+    graph, x = reduce.graph, reduce.graph[reduce.operands[0]]
+    source = graph[x.operands[0]] if isinstance(x.op, ops.Convert) else x
+    if source.leaves[0].element_type is not PRED or x.elements > reduce.elements * _MOST_POSITIONS:
+        return None
+    is_count = x.leaves[0].element_type in (S32, S64)
+    opcodes = {"add": "add"} if is_count else {"or": "maximum", "and": "minimum"} if x is source else {}
+    return opcodes.get(simple_opcode(graph.computations[reduce.op.to_apply]) or "")
+
+
+def _counted(reduce: Existing[ops.Reduce], opcode: str) -> Value:
+    x = reduce.operands[0]
+    ones = (x if x.type is PRED else x.operands[0]).convert(F32)
+    return ones.reduce(opcode, identity(opcode, F32), reduce.op.dimensions).convert(reduce.type)
 
 
 def _extreme_found(reduce: Node, family: Family) -> str | None:
@@ -153,12 +174,12 @@ def _counting(constant: Existing) -> Value | None:
 
 
 def _times_reciprocal(quotient: Existing) -> Value | None:
-    if quotient.op != ops.Elementwise("divide") or quotient.type is not F32:
+    if quotient.op != ops.Elementwise("divide") or quotient.type not in (BF16, F16, F32):
         return None
     x, spread = quotient.operands
     if not isinstance(spread.op, ops.Broadcast) or spread.splat is not None:
         return None
-    return x * Value(spread.op, 1 / spread.operands[0])
+    return (x.convert(F32) * Value(spread.op, 1 / spread.operands[0].convert(F32))).convert(quotient.type)
 
 
 def _picked_axis(gather: Node) -> int | None:

@@ -19,6 +19,7 @@ from xlab.hlo.editor import Reason
 from xlab.hlo.marks import ChainRule
 from xlab.hlo.module import Computation, Instruction, Module
 from xlab.hlo.tuning import NO_TUNING
+from xlab.options import Options
 from xlab.passes.chains.families import Family, HeldFamily, find_families, outline
 from xlab.passes.context import Context
 from xlab.passes.fusion.groups import Grouping
@@ -71,6 +72,10 @@ def families_of(graph: Graph, context: Context) -> list[Family]:
 def is_large(family: Family) -> bool:
     """Whether its values take long enough to write and read back for a chain to save what it must."""
     return 4 * family.stored_bytes / family.graph.target.bytes_per_us > LEAST_SAVING_US
+
+
+def is_considered(family: Family, options: Options) -> bool:
+    return options.force_chains or is_large(family)
 
 
 def allowed_rules(context: Context) -> tuple[ChainRule, ...]:
