@@ -150,6 +150,7 @@ def scenes(notebook):
 
     yield "derivation", chain_scene(notebook)
     yield "advice", advice_scene(notebook)
+    yield "mesh", mesh_scene(notebook)
     yield from model_scenes(notebook)
 
 
@@ -161,6 +162,13 @@ def advice_scene(notebook):
     explorer = open_tab(notebook.explorer(MISTAKEN), "Advice")
     explorer.locator(".xlab-finding").first.wait_for()
     explorer.locator("progress").wait_for(state="detached")
+    return explorer
+
+
+def mesh_scene(notebook):
+    notebook.run("from benchmarks.sharded import two_axes\nstep, arguments = two_axes(128)")
+    explorer = open_tab(notebook.explorer("xlab.explore(step, *arguments)"), "Mesh")
+    explorer.locator("tr.xlab-costed", has_text="all-gather").first.click()
     return explorer
 
 

@@ -31,7 +31,7 @@ def mesh_picture(subject: Subject) -> Drawing:
         body = tag("g", drawing.markup, transform="translate(0 18)")
         parts.append(tag("g", title + body, transform=f"translate({left:.0f} {top:.0f})"))
         left, height = left + drawing.width + 20, drawing.height + 24
-    title = "A mesh of " + " × ".join(f"{name} {size:,}" for name, size in answer["axes"])
+    title = "Mesh: " + " × ".join(f"{name} ({size:,})" for name, size in answer["axes"])
     return Drawing(title, max(_LEFT + _WIDTH + 10, left, text.width), top + height, "".join(parts))
 
 
