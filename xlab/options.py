@@ -10,6 +10,7 @@ from numbers import Integral, Real
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any, Self
 
+from xlab.device_options import DEVICE_FORMS
 from xlab.errors import InvalidInputError, did_you_mean
 from xlab.xla_flags import option_for, read_flags
 
@@ -55,6 +56,16 @@ class Options:
     allow_spmd_sharding_propagation_to_parameters, allow_spmd_sharding_propagation_to_output: let an argument
         or a result that was given no sharding take one from the program. Without them it is replicated.
     nccl_termination_timeout_seconds: how long a rank waits for the others, or its GPU, before it gives up.
+    num_partitions: how many devices share the program's work, if the program does not say.
+    num_replicas: how many copies of the program run, each on its own arguments. Arguments and results gain
+        a leading dimension of that size.
+    device_assignment: the card that runs each partition, replica by replica. By default they are in order.
+    topology: "cards_per_node", and one card's "link_gb_per_s" within a node and "network_gb_per_s" between
+        nodes. What is left out is as in the target's usual server.
+    use_auto_spmd_partitioning: search for the shardings of the arguments that were given none.
+    auto_spmd_partitioning_mesh_shape: the mesh that it searches on, such as (2, 4), if not the program's own.
+    fdo_profile: measured times, which the latency-hiding scheduler takes in place of predictions: a profile,
+        microseconds by kernel name, or a file that `xlab profile --json` wrote or that is in XLA's text form.
     autotune_level: 0 takes the planner's launch choices; 1 to 4 alike time others, and check their outputs.
     load_autotune_results_from, dump_autotune_results_to: a JSON file of results to use, and one to add to.
     per_fusion_autotune_cache_dir: a folder of results to use instead of the user's cache.
@@ -89,6 +100,13 @@ class Options:
     allow_spmd_sharding_propagation_to_parameters: bool = True
     allow_spmd_sharding_propagation_to_output: bool = True
     nccl_termination_timeout_seconds: int = 120
+    num_partitions: int | None = None
+    num_replicas: int | None = None
+    device_assignment: tuple[int, ...] = ()
+    topology: tuple[tuple[str, float], ...] = ()
+    use_auto_spmd_partitioning: bool = False
+    auto_spmd_partitioning_mesh_shape: tuple[int, ...] = ()
+    fdo_profile: tuple[tuple[str, float], ...] = ()
     autotune_level: int = 0
     load_autotune_results_from: str | None = None
     dump_autotune_results_to: str | None = None
@@ -122,6 +140,10 @@ class Options:
             matmul: _Names = ...,
             tuning: Mapping[str, Mapping[str, int | str]] | Sequence[tuple[str, _Choices]] = ...,
             donate_argnums: int | Sequence[int] = ...,
+            device_assignment: Sequence[int] | Sequence[Sequence[int]] = ...,
+            topology: Mapping[str, float] | Sequence[tuple[str, float]] = ...,
+            auto_spmd_partitioning_mesh_shape: int | Sequence[int] = ...,
+            fdo_profile: object = ...,
             load_autotune_results_from: _Place = ...,
             dump_autotune_results_to: _Place = ...,
             per_fusion_autotune_cache_dir: _Place = ...,
@@ -148,6 +170,10 @@ class Options:
                 raise InvalidInputError(f"{name} must be {wanted}, not {getattr(self, name)!r}") from None
         if self.strict_math and self.enable_fast_min_max:
             raise InvalidInputError("strict_math forbids enable_fast_min_max. Set one or the other")
+        if self.auto_spmd_partitioning_mesh_shape and not self.use_auto_spmd_partitioning:
+            raise InvalidInputError("auto_spmd_partitioning_mesh_shape needs use_auto_spmd_partitioning=True")
+        if self.use_auto_spmd_partitioning and not self.use_spmd_partitioning:
+            raise InvalidInputError("use_auto_spmd_partitioning needs use_spmd_partitioning=True")
 
     @classmethod
     def from_xla_flags(cls, flags: str | Sequence[str], **others: Any) -> Self:
@@ -316,6 +342,8 @@ _FORMS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "use_cudnn": ("True, False or None", lambda value: _checked(value, isinstance(value, bool | None))),
     "use_spmd_partitioning": _TRUTH,
     **{f"allow_spmd_sharding_propagation_to_{end}": _TRUTH for end in ("parameters", "output")},
+    "use_auto_spmd_partitioning": _TRUTH,
+    **DEVICE_FORMS,
     "argument_layouts": _LAYOUTS,
     "result_layouts": _LAYOUTS,
     "nccl_termination_timeout_seconds": (

@@ -12,12 +12,15 @@ _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _RENAMED = {
     "xla_backend_optimization_level": "optimization_level",
     "xla_gpu_experimental_autotune_cache_mode": "autotune_cache_mode",
+    "xla_gpu_pgle_profile_file_or_directory_path": "fdo_profile",
 }
 #: Flags that set another option: its name, then its value when on and when off. None leaves it alone.
 _SWITCHES = {
     "xla_disable_all_hlo_passes": ("optimization_level", 0, None),
     "xla_allow_excess_precision": ("strict_math", None, True),
 }
+#: The options that read a flag's text by themselves.
+_READ_AS_TEXT = ("device_assignment", "auto_spmd_partitioning_mesh_shape", "topology", "fdo_profile")
 #: XLA has hundreds of flags, many alike. Only one this close to a known flag is taken for a slip.
 _SLIP = 0.93
 #: The passes and pipelines that xlab can switch off, which a test keeps in step. XLA has hundreds more.
@@ -31,7 +34,7 @@ SWITCHABLE = frozenset(
     | {"topk-rewriter", "small-products"}
     | {"factor-out", "running-maximum", "skip-tiles"}
     | {"spmd", "collective-combiner"}
-    | {"reduce-scatter-creator", "collective-major-dimension"}
+    | {"reduce-scatter-creator", "collective-major-dimension", "automatic", "auto-sharding"}
     | {"collective-order", "collectives-schedule-linearizer"}
     | {"overlap", "async-collective-creator", "latency-hiding-scheduler"}
     | {"priority-fusion", "horizontal-fusion", "autotuning", "scheduling", "rematerialization"}
@@ -68,6 +71,8 @@ def read_flags(flags: str | Sequence[str], defaults: Mapping[str, Any]) -> tuple
         elif flag in known and text and re.fullmatch(_FOREIGN.get(known[flag], ""), text):
             found.pop(known[flag], None)
             ignored.append(f"--{flag}={text}")
+        elif known.get(flag) in _READ_AS_TEXT and text:
+            found[known[flag]] = text
         elif flag in known:
             value = _value(flag, text if has_value else None, defaults[known[flag]])
             if "hlo_passes" in flag and (foreign := [each for each in value if not _is_own_pass(each)]):

@@ -19,8 +19,10 @@ from xlab.hlo.sharding.annotations import (
     mesh_of,
     partition_count,
     stated_count,
+    states_mesh,
     target_of,
 )
+from xlab.hlo.sharding.asynchronous import DONES, STARTS
 from xlab.hlo.sharding.collectives import Collective, is_collective
 from xlab.hlo.sharding.mesh import Sharding
 from xlab.hlo.sharding.partitioning import partitioning_of
@@ -37,13 +39,11 @@ def is_partitioned(module: Module) -> bool:
     """Whether this is one device's share of a program. XLA's partitioner adds `_spmd` to the entry's name."""
     if (devices := device_count(module)) == 1:
         return False
-    if (
-        "_spmd" in module.entry_name
-        or devices == stated_count(module, "replica_count")
-        or partitioning_of(module)
-    ):
+    if devices == stated_count(module, "replica_count") or partitioning_of(module):
         return True
-    return not has_shard_map(module) and any(x.opcode.startswith(_COLLECTIVES) for x in module.instructions())
+    return not has_shard_map(module) and (
+        "_spmd" in module.entry_name or any(x.opcode.startswith(_COLLECTIVES) for x in module.instructions())
+    )
 
 
 def can_partition(module: Module) -> bool:
@@ -66,14 +66,18 @@ def why_not_partition(module: Module) -> str | None:
         return str(error)
     if any(a.end > b.stride for x in shardings for a, b in pairwise(sorted(x.axes))):
         return "one of its shardings uses a mesh axis twice"
-    return None if shardings else "its shardings were not traced with it"
+    return None if shardings or states_mesh(module) else "its shardings were not traced with it"
 
 
 def _checked_shardings(module: Module, home: Computation, each: Instruction, devices: int) -> list[Sharding]:
     if target_of(each) in MANUAL_TARGETS:
         return manual_shardings(module, home, each)
-    if is_collective(each):
+    if is_collective(each) or each.opcode in STARTS:
         Collective.of(each, module.computations, devices)
+    elif each.opcode == "replica-id":
+        raise UnsupportedError(f"{each.describe()} is for replicas, which Options(num_replicas=...) gives")
+    elif each.opcode in DONES:
+        return []
     elif each.op.has_side_effects and target_of(each) not in ANNOTATION_TARGETS:
         raise UnsupportedError(f"{each.describe()} has a side effect, which every device would repeat")
     elif isinstance(each.op, ops.Bitcast | ops.Fusion) or each.control_predecessors:

@@ -42,6 +42,7 @@ from xlab.passes.driver import Pass, Pipeline, run_pipeline
 from xlab.passes.layout.entry_layouts import entry_shapes
 from xlab.passes.pipeline import MEMORY, PIPELINE
 from xlab.passes.rules import Rule
+from xlab.passes.sharding.devices import on_devices
 from xlab.passes.sharding.editing import resharded
 from xlab.record.names import Reference, resolve_product
 from xlab.record.profile import Profile
@@ -101,7 +102,14 @@ def compile_for(
         raise InvalidInputError(f"cannot donate parameter {past[0]}: {module.name} has only {count}")
     target = (card or default_target()) if options.target is None else find_target(options.target)
     target = with_cudnn(target, cudnn_is_installed() if options.use_cudnn is None else options.use_cudnn)
-    add_inputs(module, options._files())
+    if options.topology or options.device_assignment:
+        target = replace(
+            target, links=target.topology.changed(dict(options.topology), options.device_assignment)
+        )
+    if options.num_replicas not in (None, 1) and torch_call(module):
+        raise InvalidInputError("num_replicas is for JAX programs and HLO, and this is a PyTorch program")
+    files = [*inputs_of(module), *options._files()]
+    add_inputs(module := on_devices(module, options), files)
     own: list[Any] = list(passes) if isinstance(passes, tuple | list) else [passes]
     entry_shapes(module, options)  # A wrong layout is an error now, and no pass's failure.
     if not (card or options.target or why_no_gpu()):  # It is for the attached card, and so likely to run.
@@ -109,6 +117,8 @@ def compile_for(
     compilation = Compilation(module, Context(options, target), PIPELINE.insert(*own, before=before))
     if options.fuse and compilation._record.fusion_step is None and not compilation.failure:
         warnings.warn("fuse is set, but the fusion pass did not run", stacklevel=3)
+    if options.fdo_profile and all(each.name != "latency-hiding-scheduler" for each in compilation.steps):
+        warnings.warn("fdo_profile is set, but no collectives were scheduled", stacklevel=3)
     _warn_of_refusals(compilation, options.fuse, stacklevel=4)
     if dumping.is_wanted(options, module):
         compilation._dump = dumping.Dump(compilation._record, options, target)
@@ -381,8 +391,14 @@ class Compilation(History):
             raise InvalidInputError("shardings change nothing while use_spmd_partitioning is off")
         module = resharded(self._record.module, shardings, mesh)
         add_inputs(module, inputs_of(self._record.module))
-        options = replace(options, fuse=(), split=(), library=(), matmul=(), tuning=())
-        return Compilation(module, replace(self._context, options=options), self._pipeline)
+        options = replace(options, fuse=(), split=(), library=(), matmul=(), tuning=(), fdo_profile=())
+        target = self._context.target
+        if mesh:  # These options were about the old mesh.
+            options = replace(
+                options, num_partitions=None, device_assignment=(), auto_spmd_partitioning_mesh_shape=()
+            )
+            target = replace(target, links=replace(target.links, cards=())) if target.links else target
+        return Compilation(module, replace(self._context, options=options, target=target), self._pipeline)
 
     def _new_adviser(self) -> Adviser:
         return adviser_of(lambda: self)

@@ -1,10 +1,12 @@
 """The passes, in order. The back end relies on the `required` ones, so they cannot be disabled."""
 
+from xlab.hlo.editor import Editor
 from xlab.passes.autotuning import autotune
 from xlab.passes.chains.finder import find_chains
 from xlab.passes.chains.forward_result import use_forward_results
 from xlab.passes.chains.preparation import prepare_chains
 from xlab.passes.chains.rules import CHAIN_RULES, allowing
+from xlab.passes.context import Context
 from xlab.passes.driver import Pass, Pipeline
 from xlab.passes.fusion.horizontal import horizontal_fusion
 from xlab.passes.fusion.priority import priority_fusion
@@ -57,6 +59,7 @@ from xlab.passes.prepare.scan_trees import find_scans
 from xlab.passes.prepare.scans import expand_scans
 from xlab.passes.prepare.unfuse import unfuse
 from xlab.passes.prepare.zero_sized import eliminate_zero_sized
+from xlab.passes.sharding import automatic
 from xlab.passes.sharding.combiner import combine_collectives
 from xlab.passes.sharding.importing import import_shardings, is_to_be_partitioned
 from xlab.passes.sharding.major_dimension import make_dimensions_major
@@ -77,10 +80,21 @@ from xlab.passes.simplify.top_k_rewriter import rewrite_top_k
 from xlab.passes.simplify.tuple_simplifier import simplify_tuples
 from xlab.passes.tuning_overrides import override_tunings
 
+
+def _search_shardings(editor: Editor, context: Context) -> None:
+    """The search compiles its candidates with all the passes that follow it."""
+    automatic.shard_automatically(editor, context, PIPELINE.after("automatic"))
+
+
 SPMD = Pipeline(
     "spmd",
     Pass("sharding-import", import_shardings, required=True),
     Pass("spmd-preparation", prepare_for_partitioning, required=True),
+    Pipeline(
+        "automatic",
+        Pass("auto-sharding", _search_shardings, help=automatic.__doc__, level=0),
+        when=automatic.is_automatic,
+    ),
     Pass("sharding-propagation", propagate_shardings, required=True),
     Pass("spmd-partitioning", partition, required=True),
     Pass("reduce-scatter-creator", create_reduce_scatters),

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from xlab.errors import UnsupportedError
+from xlab.hlo.editor import Event
 from xlab.hlo.module import Instruction
 from xlab.hlo.sharding.annotations import mesh_of
 from xlab.hlo.sharding.collectives import KINDS, Collective, marked_devices
@@ -20,7 +21,9 @@ from xlab.record.timeline import exposed_times
 from xlab.record.why import Why
 from xlab.record.wording import format_bytes, format_time, listed, location, plural
 
-_PASSES = ("spmd-partitioning", "collective-combiner")
+#: The passes that make collectives, and those that only change one's form, which keeps its cause.
+_MAKING = ("spmd-partitioning", "reduce-scatter-creator", "collective-combiner")
+_RESHAPING = ("collective-major-dimension", "all-reduce-promotion")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -98,13 +101,24 @@ def _by_name(record: Record) -> dict[str, WhyCollective]:
     return _EXPLAINED[record]
 
 
+def _events(record: Record) -> dict[int, Event]:
+    """What made each collective, by id. An event's `old` ones are those that the partitioner made."""
+    events: dict[int, Event] = {}
+    first: dict[int, int] = {}
+    steps = (x for x in record.steps if x.name in _MAKING + _RESHAPING and record.compiler == "xlab")
+    for name, event in ((step.name, x) for step in steps for x in step.events if x.rule != "partition"):
+        old = tuple(first.get(id, id) for id in event.old)
+        for id in event.new:
+            events[id] = events[event.old[0]] if name in _RESHAPING else replace(event, old=old)
+            first[id] = old[0] if old else id
+    return events
+
+
 def _explained(record: Record, instructions: list[Instruction]) -> Iterator[WhyCollective]:
     module, table, trips = record.final, lookup(record.final), trip_counts(record.final)
     mesh, where = mesh_of(mesh_module(record)), places(module)
     times = {each.instruction.id: each.predicted_us for each in record.kernels}
-    steps = (each for each in record.steps if each.name in _PASSES and record.compiler == "xlab")
-    events = {id: x for step in steps for x in step.events if x.rule != "partition" for id in x.new}
-    wholes, exposed = _wholes(record), exposed_times(record)
+    events, wholes, exposed = _events(record), _wholes(record), exposed_times(record)
     for each in instructions:
         home, axes = table.home(each.id).name, None
         with suppress(UnsupportedError):

@@ -8,8 +8,17 @@ from weakref import WeakKeyDictionary
 from xlab.errors import UnsupportedError
 from xlab.hlo.module import Attributes, Computation, Instruction, Module
 from xlab.hlo.ops import CustomCall
-from xlab.hlo.sharding.mesh import Mesh, Sharding
-from xlab.hlo.sharding.text import Annotation, NamedAxes, named_axes, read_meshes, read_named, read_shardings
+from xlab.hlo.sharding.mesh import Mesh, MeshAxes, Sharding
+from xlab.hlo.sharding.text import (
+    Annotation,
+    NamedAxes,
+    axes_but,
+    named_axes,
+    read_meshes,
+    read_named,
+    read_shardings,
+    write_shardings,
+)
 
 CONSTRAINT, TO_PIECE, TO_WHOLE = "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape"
 #: The custom calls that lead into the body of a `shard_map`, and out of it.
@@ -20,6 +29,7 @@ MANUAL_TARGETS = ENTERING | LEAVING
 #: As in `devices=[2,4]`, `mesh['data'=2,'model'=4]` and `#sdy.mesh<["data"=8]>`.
 _GRID = re.compile(r"(?:devices=|mesh<?)\[([^\]]*)\]")
 _SIZE = re.compile(r"(?:^|[=,]) *(\d{1,9}) *(?=,|$)")
+_OWN_MESH = re.compile(r'xlab_mesh="[^"]*",?')
 _MESHES: WeakKeyDictionary[Module, Mesh] = WeakKeyDictionary()
 
 
@@ -89,6 +99,8 @@ def manual_shardings(module: Module, home: Computation, boundary: Instruction) -
     if named := _frontend(boundary, "xla.sdy.in_shardings" if is_entering else "xla.sdy.out_shardings"):
         manual = _frontend(boundary, "xla.sdy.manual_axes")
         found = tuple(read_named(named, [x.rank for x in wholes], _meshes(module.attributes), manual))
+    elif stored := _configured(boundary, "manual"):
+        found = read_shardings(stored, tuple(x.rank for x in wholes))
     else:
         found = annotations_of(module, operands[0] if is_entering and operands else boundary) or ()
     sizes = [each.sharding.piece_sizes(whole.sizes) for each, whole in zip(found, wholes, strict=False)]
@@ -97,10 +109,43 @@ def manual_shardings(module: Module, home: Computation, boundary: Instruction) -
     return [each.sharding for each in found]
 
 
+def automatic_axes(module: Module, boundary: Instruction) -> MeshAxes:
+    """The mesh axes that a shard_map leaves to the compiler. Arrays may stay split along them."""
+    if stored := _configured(boundary, "automatic"):
+        return read_shardings(stored, (1,))[0].sharding.axes
+    named = _frontend(boundary, "xla.sdy.in_shardings") or _frontend(boundary, "xla.sdy.out_shardings")
+    name, manual = re.search(r"@([\w.$-]+)", named), _frontend(boundary, "xla.sdy.manual_axes")
+    return axes_but(_meshes(module.attributes).get(name[1], {}), manual) if name and manual else ()
+
+
+def boundary_config(manual: Sharding, automatic: MeshAxes, devices: int) -> Attributes:
+    """What the calls at a shard_map's boundary say, if it has automatic axes. Every dimension is open."""
+    texts = [write_shardings([Annotation(x)], devices) for x in (manual, Sharding((automatic,)))]
+    dimensions = ",".join(map(str, range(len(manual.dimensions))))
+    config = f'"unspecified_dims=[{dimensions}] manual={texts[0]} automatic={texts[1]}"'
+    return (("backend_config", config),) if automatic else ()
+
+
+def _configured(instruction: Instruction, key: str) -> str:
+    config = dict(getattr(instruction.op, "attributes", ())).get("backend_config", "")
+    return found[1] if (found := re.search(rf" {key}=(\{{[^{{}}]*\}})", config)) else ""
+
+
 def with_frontend_attribute(attributes: Attributes, text: str) -> Attributes:
-    others = dict(attributes).get("frontend_attributes", "{}")[1:-1].strip()
+    others = dict(attributes).get("frontend_attributes", "{}")[1:-1].strip(", ")
     joined = "{" + ",".join(filter(None, [others, text])) + "}"
     return tuple((dict(attributes) | {"frontend_attributes": joined}).items())
+
+
+def with_mesh(attributes: Attributes, mesh: Mesh) -> Attributes:
+    """A module's attributes, with the names of its mesh's axes."""
+    axes = ",".join(f"'{name}'={axis.size}" for name, axis in mesh.names)
+    others = tuple((key, _OWN_MESH.sub("", text)) for key, text in attributes)
+    return with_frontend_attribute(others, f'xlab_mesh="mesh[{axes}]"')
+
+
+def states_mesh(module: Module) -> bool:
+    return bool(_OWN_MESH.search(dict(module.attributes).get("frontend_attributes", "")))
 
 
 def _frontend(instruction: Instruction, key: str) -> str:

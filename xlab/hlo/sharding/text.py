@@ -71,6 +71,11 @@ def read_named(
     return annotations
 
 
+def axes_but(mesh: NamedAxes, names: str) -> MeshAxes:
+    """`names` is the text of a list of axes."""
+    return merged(axis for name, axis in mesh.items() if name not in re.findall(_QUOTED, names))
+
+
 def _axes(text: str, mesh: NamedAxes, only: str | None = None) -> MeshAxes:
     found = []
     for name, before, size in _AXIS.findall(text):

@@ -45,7 +45,7 @@ class _Choice(NamedTuple):
 def hide_latency(editor: Editor, context: Context) -> None:
     module = editor.module
     aliasing, plans = aliasing_and_plans(module, context)
-    liveness, times = Liveness(aliasing), _times(module, plans, {})
+    liveness, times = Liveness(aliasing), _times(module, plans, dict(context.options.fdo_profile))
     problems = [
         Problem(each, aliasing, liveness, plans, times)
         for each in aliasing.computations
@@ -60,7 +60,7 @@ def hide_latency(editor: Editor, context: Context) -> None:
             trial.reorder(problem.computation.name, schedule.order)
         if assign_buffers(trial.finish(), context).total_bytes <= limit:
             for each in choices:
-                _carry_out(editor, each, False)
+                _carry_out(editor, each, bool(context.options.fdo_profile))
             return
     reason = Reason("nothing overlaps, as that would need more than {limit}", limit=format_bytes(limit))
     editor.log("no_memory_to_overlap", reason)

@@ -50,13 +50,15 @@ class Causes:
 
     def no_rule(self, user: Instruction, number: int, piece: Piece) -> _Logged:
         facts = self._facts(user, number, piece, Sharding.replicated(len(piece.sizes)))
-        if target_of(user) == TO_WHOLE:
-            return "shard_map", Reason(_MISMATCH + ", because it leaves a shard_map.", **facts)
         template = (
             "{operand} is {given}{origin}, but xlab has no sharding rule for {user}, so its operands are "
             "gathered and every device computes all of it. To remove it, call that op inside a shard_map."
         )
         return "no_rule", Reason(template, **facts)
+
+    def leaving(self, boundary: Instruction, piece: Piece, wanted: Sharding) -> _Logged:
+        facts = self._facts(boundary, 0, piece, wanted)
+        return "shard_map", Reason(_MISMATCH + ", because it leaves a shard_map.", **facts)
 
     def carried(self, user: Instruction, piece: Piece, wanted: Sharding) -> _Logged:
         template = (

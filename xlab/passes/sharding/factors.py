@@ -21,8 +21,8 @@ from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.ops.base import other_axes
 from xlab.hlo.shapes import Shape
-from xlab.hlo.sharding.annotations import CONSTRAINT, target_of
-from xlab.hlo.sharding.collectives import REDUCTIONS
+from xlab.hlo.sharding.annotations import CONSTRAINT, TO_PIECE, TO_WHOLE, target_of
+from xlab.hlo.sharding.collectives import KINDS, REDUCTIONS
 from xlab.hlo.sharding.mesh import MeshAxes, Sharding, count
 from xlab.hlo.types import PRED, U64
 
@@ -121,6 +121,12 @@ def factors_of(
         ):
             for axis in range(rank):
                 rule.across(axis)
+        case ops.CustomCall(attributes=[_]) if op.target in (TO_PIECE, TO_WHOLE):
+            _boundary(rule, whole=int(op.target == TO_WHOLE))
+        case ops.Opaque() if op.opcode in KINDS and len(rule.arrays) == 2:
+            crossed = re.findall(r"\d+", dict(op.attributes).get("dimensions", ""))
+            for axis in other_axes(rank, list(map(int, crossed))):
+                rule.across(axis)
         case ops.BitcastConvert():
             for axis in range(min(rank, rule.arrays[0].rank)):
                 rule.across(axis)
@@ -208,6 +214,16 @@ def _batch_rank(instruction: Instruction, rank: int) -> int | None:
 def _only_selects(reducer: Computation) -> bool:
     """As an argmax's does. Then it does no harm to meet the initial values more than once."""
     return all(each.opcode in ("parameter", "compare", "and", "or", "select", "tuple") for each in reducer)
+
+
+def _boundary(rule: Factors, whole: int) -> None:
+    """Outside a shard_map, a dimension is its manual axes' factor, and then the dimension inside."""
+    for axis, (size, inside) in enumerate(
+        zip(rule.arrays[whole].sizes, rule.arrays[1 - whole].sizes, strict=True)
+    ):
+        if size > inside:
+            rule.even.add(rule.add((whole, axis), size=size // inside))
+        rule.even.add(rule.add((whole, axis), (1 - whole, axis)))
 
 
 def _reshape(rule: Factors) -> None:

@@ -26,11 +26,13 @@ from xlab.hlo.sharding.annotations import (
     TO_PIECE,
     TO_WHOLE,
     annotations_of,
+    automatic_axes,
+    boundary_config,
     manual_shardings,
     mesh_of,
     partition_count,
     target_of,
-    with_frontend_attribute,
+    with_mesh,
 )
 from xlab.hlo.sharding.mesh import Mesh, Sharding
 from xlab.hlo.sharding.text import Annotation, write_shardings
@@ -59,16 +61,13 @@ def import_shardings(editor: Editor, context: Context) -> None:
             elif each.attributes and (annotations := annotations_of(module, each)):
                 importer.annotated(each, annotations)
     importer.results(context.options.allow_spmd_sharding_propagation_to_output)
-    attributes = dict(module.attributes) | {"num_partitions": str(importer.devices)}
-    editor.update_module(attributes=with_names(tuple(attributes.items()), mesh_of(module)))
+    attributes = tuple((dict(module.attributes) | {"num_partitions": str(importer.devices)}).items())
+    editor.update_module(attributes=with_names(attributes, mesh_of(module)))
 
 
 def with_names(attributes: Attributes, mesh: Mesh) -> Attributes:
     """The axes' names may have stood only in the shardings, which are now lists of devices."""
-    if not mesh.names or "#sdy.mesh" in str(attributes):
-        return attributes
-    axes = ",".join(f"'{name}'={axis.size}" for name, axis in mesh.names)
-    return with_frontend_attribute(attributes, f'xlab_mesh="mesh[{axes}]"')
+    return with_mesh(attributes, mesh) if mesh.names and "#sdy.mesh" not in str(attributes) else attributes
 
 
 def without_shardings(attributes: Attributes) -> Attributes:
@@ -94,11 +93,12 @@ class _Importer:
         editor, new = self.editor, []
         shardings = manual_shardings(editor.module, home, old)
         for operand, leaf, sharding in zip(editor.operands(old), old.shape.leaves, shardings, strict=True):
+            config = boundary_config(sharding, automatic_axes(editor.module, old), self.devices)
             if target_of(old) in ENTERING:
-                whole = self._call(_constraint(operand.array), operand, old, sharding)
-                new.append(self._call(ops.CustomCall(TO_PIECE, leaf), whole, old, None))
+                whole = self._call(ops.CustomCall(CONSTRAINT, operand.array, config), operand, old, sharding)
+                new.append(self._call(ops.CustomCall(TO_PIECE, leaf, config), whole, old, None))
             else:
-                new.append(self._call(ops.CustomCall(TO_WHOLE, leaf), operand, old, sharding))
+                new.append(self._call(ops.CustomCall(TO_WHOLE, leaf, config), operand, old, sharding))
         result = Builder(editor, old).build(nested(old.shape, (Existing(editor, each) for each in new)))
         editor.replace_uses(old, result)
         editor.remove(old)

@@ -9,7 +9,7 @@ Each op is taken in turn. It chooses mesh axes for its factors, reshards the ope
 the pieces, combines partial results, and reshards the result if that disagrees. Partial results that are
 wanted split take a reduce-scatter at once, in place of an all-reduce and a slice. Partial sums of narrow
 floats cross in f32. An op with no rule gathers its operands. The body of a shard_map is one device's program
-already, and stays as it is.
+already, but for the axes that it leaves automatic.
 
 Every collective is logged with its cause, which `why` gives.
 
@@ -20,13 +20,22 @@ import itertools
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.hlo.shapes import AnyShape, Shape
-from xlab.hlo.sharding.annotations import CONSTRAINT, MANUAL_TARGETS, TO_PIECE, mesh_of, target_of
-from xlab.hlo.sharding.collectives import is_collective, mark
-from xlab.hlo.sharding.mesh import Sharding, count
+from xlab.hlo.sharding.annotations import (
+    CONSTRAINT,
+    MANUAL_TARGETS,
+    TO_PIECE,
+    manual_shardings,
+    mesh_of,
+    target_of,
+)
+from xlab.hlo.sharding.collectives import Collective, is_collective, mark
+from xlab.hlo.sharding.mesh import Sharding, count, position
 from xlab.hlo.sharding.partitioning import Partitioning, Whole, resized
 from xlab.hlo.values import Existing, Value, with_shape
 from xlab.passes.context import Context
@@ -40,6 +49,7 @@ from xlab.passes.sharding.local_ops import LocalOp
 from xlab.passes.sharding.partial_sums import Partial, still_partial, summands
 from xlab.passes.sharding.propagation import stated_shardings
 from xlab.passes.sharding.tuples import leaves_of, nested, selected
+from xlab.record.lookup import lookup
 
 
 def partition(editor: Editor, context: Context) -> None:
@@ -111,8 +121,7 @@ class _Partitioner:
                 for branch in op.branches:
                     self.computation(branch, each)
             case _ if target_of(each) in MANUAL_TARGETS:
-                is_entering = target_of(each) == TO_PIECE
-                value = inputs[0].value if is_entering else self._gathered(device, each, inputs)[0]
+                return self._crossing(device, each, inputs[0])
             case _:
                 return self._computed(device, each, operands, inputs)
         return self._pieces(device, each, leaves_of(self._write(device, each, value)))
@@ -125,13 +134,30 @@ class _Partitioner:
         shardings = [*(x.sharding for x in inputs), *(x.sharding for x in stated)]
         is_split = any(x.axes for x in shardings)
         rule = factors_of(each, operands, self.module.computations.__getitem__) if is_split else None
-        if rule is None:
+        if rule is None or (is_collective(each) and self._crosses(each, shardings)):
             gathered = iter(self._gathered(device, each, inputs))
             value = self._write(device, each, Value(each.op, *(nested(x.shape, gathered) for x in operands)))
             made = [Piece(x, x.sizes, Sharding.replicated(x.rank)) for x in leaves_of(value)]
         else:
             made = self._by_rule(device, each, rule, inputs, shardings)
         return made if isinstance(made, Partial) else self._as_stated(device, each, made)
+
+    def _crossing(self, device: Device, each: Instruction, x: Piece) -> list[Piece]:
+        """A piece is the same on both sides of a shard_map's boundary, but inside it has no manual axes."""
+        (manual,) = manual_shardings(self.module, lookup(self.module).home(each.id), each)
+        is_entering = target_of(each) == TO_PIECE
+        outside = x.sharding if is_entering else self._stated[each.id][0].sharding
+        pairs = zip(outside.dimensions, manual.dimensions, strict=True)
+        inside = Sharding(
+            tuple(
+                tuple(a for n, a in enumerate(axes) if count(axes[:n]) >= count(own)) for axes, own in pairs
+            )
+        )
+        if is_entering:
+            return self._as_stated(device, each, [Piece(x.value, each.array.sizes, inside)])
+        return self._pieces(
+            device, each, [device.reshard(x, inside, partial(self._causes.leaving, each, x, inside))]
+        )
 
     def _total(self, device: Device, each: Instruction, parts: Partial) -> list[Piece]:
         return self._as_stated(
@@ -146,6 +172,13 @@ class _Partitioner:
             for x, y in zip(made, self._stated.get(each.id, []), strict=True)
         ]
         return self._pieces(device, each, results)
+
+    def _crosses(self, collective: Instruction, shardings: list[Sharding]) -> bool:
+        """Whether the program's own collective is among devices that hold different pieces."""
+        groups = np.array(
+            Collective.of(collective, self.module.computations, self.mesh.devices).groups or [[0]]
+        )
+        return any(np.ptp(position(each.axes, groups), axis=1).any() for each in shardings)
 
     def _by_rule(
         self, device: Device, each: Instruction, rule: Factors, inputs: list[Piece], shardings: list[Sharding]

@@ -20,8 +20,15 @@ from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction, Module
 from xlab.hlo.shapes import Shape, TupleShape
-from xlab.hlo.sharding.annotations import annotations_of, mesh_of
-from xlab.hlo.sharding.mesh import MeshAxes, Sharding, count, refined
+from xlab.hlo.sharding.annotations import (
+    MANUAL_TARGETS,
+    TO_PIECE,
+    annotations_of,
+    automatic_axes,
+    mesh_of,
+    target_of,
+)
+from xlab.hlo.sharding.mesh import Axis, MeshAxes, Sharding, count, refined
 from xlab.hlo.sharding.text import Annotation, write_shardings
 from xlab.passes.context import Context
 from xlab.passes.sharding.factors import Factors, factors_of
@@ -34,13 +41,23 @@ PASSES_ON = (ops.Tuple, ops.OptimizationBarrier)
 
 @dataclass(eq=False)
 class _Array:
-    """One array, under all the names that tuples and loops give it. It may gain axes only where `open`."""
+    """One array, under all the names that tuples and loops give it. It may gain axes only where `open`.
+
+    At a shard_map's boundary it may gain only the `automatic` ones, and no padding.
+    """
 
     shape: Shape
     sharding: Sharding
     open: frozenset[int]
     origin: str = ""
     through: str = ""
+    automatic: MeshAxes = ()
+
+    def can_take(self, axis: int, parts: int, new: Axis) -> bool:
+        """Whether a dimension may be in so many `parts`. It never has more than elements."""
+        size = self.shape.sizes[axis]
+        is_automatic = any(each.stride <= new.stride < each.end for each in self.automatic)
+        return parts <= size and (not self.automatic or (is_automatic and not size % parts))
 
 
 @dataclass(eq=False)
@@ -78,7 +95,9 @@ def stated_shardings(module: Module) -> dict[int, list[Annotation]]:
         x.id: each for x in module.instructions() if x.attributes and (each := annotations_of(module, x))
     }
     shardings = {each.sharding for annotations in found.values() for each in annotations}
-    primes = mesh_of(module).prime_axes(axis for each in shardings for axis in each.axes)
+    boundaries = (x for x in module.instructions() if target_of(x) in MANUAL_TARGETS)
+    automatic = (axis for each in boundaries for axis in automatic_axes(module, each))
+    primes = mesh_of(module).prime_axes([*automatic, *(axis for each in shardings for axis in each.axes)])
     finer = {each: refined(each, primes) for each in shardings}
     return {id: [x._replace(sharding=finer[x.sharding]) for x in each] for id, each in found.items()}
 
@@ -125,7 +144,9 @@ class _Graph:
     def _new(self, each: Instruction, is_open: bool = True) -> list[_Array]:
         leaves = each.shape.leaves
         if stated := self._stated.get(each.id):
-            return [_Array(x, y.sharding, y.open, each.name) for x, y in zip(leaves, stated, strict=True)]
+            automatic = () if target_of(each) == TO_PIECE else automatic_axes(self._module, each)
+            pairs = zip(leaves, stated, strict=True)
+            return [_Array(x, y.sharding, y.open, each.name, automatic=automatic) for x, y in pairs]
         return [_Array(x, Sharding.replicated(x.rank), frozenset(range(x.rank * is_open))) for x in leaves]
 
     def _tie(self, each: Instruction, sources: list[_Array], targets: list[_Array]) -> None:
@@ -168,12 +189,12 @@ def _spread(link: _Link, backwards: bool) -> bool:
 
 
 def _extend(array: _Array, axis: int, wanted: MeshAxes) -> bool:
-    """An array uses a mesh axis once, and takes none that would leave it more pieces than elements."""
+    """An array uses a mesh axis once."""
     dimensions, used = list(array.sharding.dimensions), array.sharding.axes
     if wanted[: len(before := dimensions[axis])] != before:
         return False
     for each in wanted[len(before) :]:
-        if each in used or count(dimensions[axis]) * each.size > array.shape.sizes[axis]:
+        if each in used or not array.can_take(axis, count(dimensions[axis]) * each.size, each):
             break
         dimensions[axis] += (each,)
     if dimensions[axis] == before:
