@@ -36,7 +36,7 @@ _FEWER_ROWS = {
     "window_attention": (1, 8192, 2, 1, 128),
     "softcap_alibi_attention": (1, 4096, 4, 4, 64),
     "padded_attention": (16, 577, 12, 12, 64),
-    "long_decode_attention": (65536, 8, 2, 128),
+    "long_decode_attention": (65536, 32, 8, 128),
     "narrow_mlp": (524288, 64),
     "nearest_distance": (1024, 65536, 128),
     "linear_cross_entropy": (2048, 512, 50304),

@@ -10,6 +10,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from benchmarks.programs.basic import nll
@@ -125,6 +126,12 @@ def added_infinity(q: Array, k: Array, v: Array) -> Array:
 def added_padding(q: Array, k: Array, v: Array, lengths: Array) -> Array:
     is_padding = jnp.arange(k.shape[1]) >= lengths[:, None, None, None]
     return attend(q, k, v, bias=jnp.where(is_padding, jnp.finfo(q.dtype).min, 0).astype(q.dtype))
+
+
+@attention
+def added_array(q: Array, k: Array, v: Array) -> Array:
+    mask = np.triu(np.full((q.shape[1],) * 2, -np.inf, np.float32), 1)
+    return mix(jax.nn.softmax(scores(q, k) + mask), v)
 
 
 @attention

@@ -35,8 +35,8 @@ SEEDS = (2, 4, 7, 9, 13, 15, 16) if why_no_gpu() else range(60)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_masks_scores_sizes_and_gradients(seed, tmp_path):
     function, arguments, card, _ = random_attention(seed)
-    compiled = check(function, arguments, tmp_path, card, places=PLACES[-1:])
-    assert chains_in(compiled) or arguments[0].shape[1] < 16, "only a few rows are cheaper to store"
+    compiled = check(function, arguments, tmp_path, card, places=PLACES[-1:], force_chains=True)
+    assert chains_in(compiled)
 
 
 def padded(fill, lengths):

@@ -76,3 +76,18 @@ def test_dropout_after_a_mask_skips_tiles_and_keeps_the_nan_of_an_empty_row(tmp_
     arguments = normal(0, bf16, *[(272, 16)] * 3)
     assert np.isnan(np.asarray(attend(*arguments), f32)[0]).all()
     assert skipping(check(attend, arguments, tmp_path)) == [True]
+
+
+def test_an_added_array_hides_tiles_and_still_counts_as_a_bias(tmp_path):
+    def attend(q, k, v, mask):
+        return (
+            jax.nn.softmax(jnp.einsum("hid,hjd->hij", q, k, preferred_element_type=f32) / 4 + mask).astype(
+                bf16
+            )
+            @ v
+        )
+
+    q, k, v, bias = normal(0, bf16, (8, 16, 16), (8, 272, 16), (8, 272, 16), (16, 272))
+    lowest = jnp.finfo(bf16).min
+    mask = jnp.where(jnp.arange(272) < 40, bias, lowest).at[3].set(lowest)
+    assert skipping(check(attend, [q, k, v, mask], tmp_path)) == [True]

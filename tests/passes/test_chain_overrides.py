@@ -116,3 +116,16 @@ def test_the_tile_interpreter_gives_the_result_after_every_step(small):
     steps = c.kernels[0].steps
     for program in (steps[0].before, *(each.after for each in steps if each.changed)):
         assert error(tiles.evaluate(tiles.parse(str(program)), *map(np.asarray, passed))) < 0.01
+
+
+def test_a_chain_reads_what_the_one_before_it_has_rearranged():
+    def layer(q, k, v, w):
+        mixed = jax.nn.softmax(q @ k.mT) @ v
+        return jax.nn.relu(mixed.swapaxes(0, 1).reshape(20, 32) @ w) @ w
+
+    arguments = [
+        x / 4 for x in normal(0, jax.numpy.bfloat16, (2, 20, 16), (2, 40, 16), (2, 40, 16), (32, 32))
+    ]
+    c = xlab.explore(layer, *arguments, options=xlab.Options(force_chains=True))
+    assert [each.emitter for each in c.kernels] == ["chain", "chain"]
+    assert max(errors(c.run(*arguments), layer, arguments)) < 0.01

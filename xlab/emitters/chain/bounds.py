@@ -117,7 +117,9 @@ def measure(chain: Chain, schedule: ChainSchedule, mask: Mask) -> Kernel:
     """A warp stores 1 if its share of the operands has a NaN, or an element beyond the caps' limit."""
     writer, space, shares = _writer(chain, schedule), chain.space, measured_shares(chain, mask)
     share, axes = Variable("share", 0, shares - 1), ("one", "element")
-    largest = writer.full("largest", limit := min(each.limit for each in mask.caps), F32, axes)
+    limit = mask.limit
+    assert limit
+    largest = writer.full("largest", limit, F32, axes)
     for array in (chain.inputs[each] for each in limited_operands(space, mask)):
         sizes = tuple(space.sizes[axis] for axis in array.axes)
         piece = Variable("piece", 0, ceil_div(math.prod(sizes), shares * AT_ONCE) - 1)

@@ -45,6 +45,10 @@ class Mask:
         """What a kernel asks for, or supplies, to act on this mask."""
         return [self.predicate, *(each.value for each in self.residues), *(each.value for each in self.caps)]
 
+    @property
+    def limit(self) -> float | None:
+        return min((each.limit for each in self.caps if each.limit), default=None)
+
     def residues_per(self, per: str, loop: Loop) -> list[tuple[Fold, Placed]]:
         return [
             (fold, x.value) for fold in loop for x in self.residues if (x.hero, x.per) == (fold.hero.id, per)
@@ -66,7 +70,7 @@ def find_mask(space: Space, loops: Sequence[Loop]) -> Mask | None:
         _mask(space, folds, x, on) for x in dict.fromkeys(_predicates(space, folds)) for on in (True, False)
     )
     found = [each for each in masks if each and not (space.outer and each.may_go_back(folds))]
-    return min(found, key=lambda x: (tile_shares(space, x, 128, 128)[0], len(x.caps)), default=None)
+    return min(found, key=lambda x: (tile_shares(space, x, 128, 128)[0], bool(x.limit)), default=None)
 
 
 def _mask(space: Space, folds: Loop, predicate: Placed, on: bool) -> Mask | None:
@@ -81,7 +85,9 @@ def _mask(space: Space, folds: Loop, predicate: Placed, on: bool) -> Mask | None
 
 def limited_operands(space: Space, mask: Mask) -> list[Placed]:
     """What must be within a limit for the mask's caps to hold."""
-    products = (hero for cap in mask.caps for hero in space.heroes_behind(cap.value) if hero.other)
+    products = (
+        hero for cap in mask.caps if cap.limit for hero in space.heroes_behind(cap.value) if hero.other
+    )
     return list(
         dict.fromkeys(x for each in products for x in (each.term, each.other) if x and space.is_input(x))
     )

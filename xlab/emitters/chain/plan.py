@@ -71,12 +71,12 @@ class Chain:
     def _mapped(self) -> dict[Placed, tuple[str, ...]]:
         """What the maps read from memory in one way, except for the mask, which whole tiles skip."""
         space, places = self.space, dict[int, set[Placed]]()
+        mask = [self.mask.predicate.id] if self.mask else []
         terms = (each.term for each in space.heroes.values() if each.columns != "n")
         for value in (*(each for each in terms if not space.is_input(each)), *space.outputs):
-            for each in (x for x in space.cone(value) if x.id not in space.region.ids):
+            for each in (x for x in space.cone(value, mask) if x.id not in space.region.ids):
                 places.setdefault(each.id, set()).add(each)
-        masking = {each.id for each in space.cone(self.mask.predicate)} if self.mask else set()
-        lone = (at for id, (at, *others) in places.items() if not others and id not in masking)
+        lone = (at for id, (at, *others) in places.items() if not others and id not in mask)
         return {at: space.axes_of(at.index) for at in lone if not at.index.constraints}
 
     def staged(self, schedule: ChainSchedule) -> dict[Placed, Array]:
@@ -173,13 +173,13 @@ def for_twin(plan: ChainPlan, region: Region) -> ChainPlan:
 def chains_of(region: Region, rules: Sequence[ChainRule]) -> Iterator[Chain]:
     """The region with every axis held, and with a loop, as far as each is possible.
 
-    A mask with caps has the operands read once more, so then the chain that skips nothing is offered too.
+    A mask with a limit has the operands read once more, so then the chain that skips nothing is offered too.
     """
     refusals = []
     for loops in (False, True):
         try:
             yield (chain := Chain(Space(region, loops), rules))
-            if chain.mask and chain.mask.caps:
+            if chain.mask and chain.mask.limit:
                 yield Chain(chain.space, [each for each in rules if each != "skip-tiles"])
         except Refused as refused:
             refusals.append(refused)

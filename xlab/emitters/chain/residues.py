@@ -17,7 +17,7 @@ import numpy as np
 from xlab.analysis.affine import Variable
 from xlab.cost.accesses import Placed
 from xlab.cost.support import MOVEMENT
-from xlab.emitters.chain.magnitudes import magnitude
+from xlab.emitters.chain.magnitudes import magnitude, splat_of
 from xlab.emitters.chain.space import Hero, Space
 from xlab.hlo import ops
 
@@ -36,11 +36,11 @@ class Residue:
 
 @dataclass(frozen=True, slots=True)
 class Cap:
-    """`value` is at most `number` where the mask is off, if no operand of its products passes `limit`."""
+    """`value` is at most `number` where the mask is off, if no operand of its products passes a `limit`."""
 
     value: Placed
     number: float
-    limit: float
+    limit: float | None
 
 
 class _Known(NamedTuple):
@@ -132,6 +132,9 @@ class WhereOff:
         if isinstance(node.op, MOVEMENT) and len(operands) == 1:
             return operands[0]
         if opcode == "select" and operands[0].value is not None:
+            if operands[0].value and (cap := self.cap_by_test(at)):
+                self.caps.append(cap)
+                return _Known(None, bound="value")
             return operands[1 if operands[0].value else 2]
         if values and node.leaves[0].element_type.is_float:
             if (opcode == "multiply" and values[0] == 0) or (opcode == "add" and values[0] <= ABSORBING):
@@ -147,6 +150,16 @@ class WhereOff:
         own = frozenset() if node.op.is_elementwise else at.index.variables
         variables = own.union(*(each.variables for each in operands))
         return _Known(None, variables, any(each.waits for each in operands), bound)
+
+    def cap_by_test(self, select: Placed) -> Cap | None:
+        """select(x <= number, x, ...) is at most that number where it takes x, whatever the products are."""
+        space = self.space
+        test, taken, _ = map(space.behind_moves, space.operands(select))
+        if test.id not in space.region.ids or space.graph[test.id].op != ops.Compare("LE"):
+            return None
+        tested, bound = map(space.behind_moves, space.operands(test))
+        number = splat_of(space, bound)
+        return Cap(select, number, None) if tested == taken and number is not None else None
 
     def cap_of(self, total: Placed, fill: float) -> Cap | None:
         """The rest must stay within a quarter of the fill, which leaves room for every rounding."""

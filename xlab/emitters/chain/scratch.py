@@ -44,7 +44,7 @@ def class_variables(chain: Chain, mask: Mask) -> list[Variable]:
 
 def bound_variables(chain: Chain, mask: Mask) -> list[Variable]:
     """Those on which the steps that a block takes depend."""
-    looks = mask.caps or any(each.per == "column" for each in mask.residues)
+    looks = mask.limit or any(each.per == "column" for each in mask.residues)
     return [*chain.space.batch, *chain.space.outer] if looks else class_variables(chain, mask)
 
 

@@ -67,6 +67,8 @@ class Family:
     pickers: list[Node] = field(default_factory=list)
     #: Set once all of the graph's families are found.
     paths: _Paths | None = None
+    #: Values that its kernels read from memory, though they could have computed them.
+    written: frozenset[int] = frozenset()
     #: Each kernel's members and outputs, by whether the sinks are kept apart.
     _kernels: dict[bool, list[_Kernel]] = field(default_factory=dict, repr=False)
 
@@ -76,6 +78,9 @@ class Family:
         sinks = [graph[each.id] for each in self.sinks]
         pickers = [graph[each.id] for each in self.pickers]
         return replace(self, graph=graph, seeds=seeds, sinks=sinks, pickers=pickers)
+
+    def reading(self, written: Iterable[int]) -> "Family":
+        return replace(self, written=frozenset(written), _kernels={})
 
     @property
     def heroes(self) -> list[Node]:
@@ -110,6 +115,11 @@ class Family:
     def sides(self) -> tuple[frozenset[Variable], ...]:
         """The variables of the first seed's rows, and of its columns."""
         return tuple(map(frozenset, _product(self.seeds[0]).free))
+
+    @cached_property
+    def plane(self) -> int:
+        """Its rows times its columns, for one head."""
+        return math.prod(max((x.extent for x in side), default=1) for side in self.sides)
 
     def kernels(self, apart: bool = False) -> list[Region]:
         """A kernel for the sinks of each stage. With `apart`, those of later stages get one each."""
@@ -156,19 +166,22 @@ class Family:
     def _closure(self, heroes: Iterable[Node], inside: Collection[int]) -> set[int]:
         """The heroes, what they need of `inside`, and whatever else of that is not worth storing."""
         found, pending = set[int](), list(heroes)
-        plane = math.prod(max((x.extent for x in side), default=1) for side in self.sides)
         while pending:
             if (node := pending.pop()).id not in found:
                 found.add(node.id)
                 for operand in map(self.graph.__getitem__, node.operands):
+                    if operand.id in self.written:
+                        continue
                     if operand.id in inside:
                         pending.append(operand)
                     elif not isinstance(node.op, ops.Dot):
-                        found |= _recomputed(operand, plane)
+                        found |= _recomputed(operand, self.plane, self.written)
                     elif _is_in_memory(operand):
-                        found |= _recomputed(operand, None)
+                        found |= _recomputed(operand, None, self.written)
                 if isinstance(node.op, ops.Dot):
-                    found |= _widenings(node.graph[id] for id in node.operands if id not in inside)
+                    found |= _widenings(
+                        (node.graph[id] for id in node.operands if id not in inside), self.written
+                    )
         return found
 
 
@@ -189,7 +202,7 @@ class HeldFamily(Family):
         kept = self.large - gone
         if not sinks or kept == self.large:
             return None
-        return HeldFamily(self.graph, self.users, self.seeds, kept, sinks)
+        return HeldFamily(self.graph, self.users, self.seeds, kept, sinks, written=self.written)
 
 
 def outline(graph: Graph) -> Hashable:
@@ -243,7 +256,18 @@ def _with_loops(
                 return None
     family.seeds.sort(key=lambda each: each.position)
     family.sinks.sort(key=lambda each: each.position)
-    return family if _can_loop(family) else None
+    return family if _can_loop(family) and not _has_narrow_layers_after(family) else None
+
+
+def _has_narrow_layers_after(family: Family) -> bool:
+    """Whether it is only the first two of several layers that one kernel could hold."""
+    seed, *others = family.seeds
+    if others or family.pickers or not all(isinstance(each.op, ops.Dot) for each in family.sinks):
+        return False
+    held = _held(family.graph, family.users, set(), seed)
+    products = [each for each in held.sinks if isinstance(each.op, ops.Dot)] if held else []
+    is_narrow = all(min(map(extent, _product(each).free)) <= MAX_HELD for each in products)
+    return is_narrow and set(products) > set(family.sinks)
 
 
 def _can_loop(family: Family) -> bool:
@@ -329,7 +353,7 @@ def _riders(user: Node, value: Node, own: Collection[int], seed: Node) -> set[in
         if (id := pending.pop()) not in own and id not in found:
             node = user.graph[id]
             is_ready = isinstance(node.op, ops.Parameter) or node.position < seed.position
-            if is_ready and not _is_light(node) and 1 < node.elements <= MAX_HELD:
+            if is_ready and not isinstance(node.op, _MOVES) and 1 < node.elements <= MAX_HELD:
                 continue
             if not _is_light(node) or node.elements > value.elements or len(found) > MAX_HEROES:
                 return set()
@@ -338,13 +362,13 @@ def _riders(user: Node, value: Node, own: Collection[int], seed: Node) -> set[in
     return found
 
 
-def _recomputed(node: Node, plane: int | None) -> set[int]:
+def _recomputed(node: Node, plane: int | None, written: Collection[int]) -> set[int]:
     """What a kernel computes for itself to get this operand: moves, and given a `plane`, masks and biases.
 
     A mask that would take too long to compute, or need a larger array than itself to be stored, is stored.
     """
-    if isinstance(node.op, _MOVES) and not node.refusal:
-        return {node.id} | _recomputed(node.graph[node.operands[0]], plane)
+    if isinstance(node.op, _MOVES) and not node.refusal and node.id not in written:
+        return {node.id} | _recomputed(node.graph[node.operands[0]], plane, written)
     found, pending = set[int](), [node]
     while pending:
         each = pending.pop()
@@ -352,7 +376,7 @@ def _recomputed(node: Node, plane: int | None) -> set[int]:
         is_worth_it = is_large or (plane and _is_of_predicates(each))
         is_source = not each.operands and _is_light(each)
         is_cheap = (is_worth_it and each.op.is_elementwise) or isinstance(each.op, _MOVES) or is_source
-        if is_cheap and not each.refusal:
+        if is_cheap and not each.refusal and each.id not in written:
             pending += (node.graph[id] for id in each.operands if each.id not in found)
             found.add(each.id)
         elif is_large and each.operands and each.leaves[0].bytes > node.leaves[0].bytes:
@@ -384,13 +408,16 @@ def _is_in_memory(operand: Node) -> bool:
     return sum(size > 1 for size in source.sizes) > 1 and not isinstance(source.op, ops.Iota)
 
 
-def _widenings(operands: Iterable[Node]) -> set[int]:
+def _widenings(operands: Iterable[Node], written: Collection[int]) -> set[int]:
     """If all of a product's operands from memory are only widened: those converts, and the moves before."""
     found = set[int]()
-    for node in map(_behind_moves, operands):
-        if not widens(node):
+    for operand in operands:
+        moves = _recomputed(operand, None, written)
+        node = _behind_moves(operand)
+        is_reached = node is operand or any(node.id in node.graph[id].operands for id in moves)
+        if not widens(node) or node.id in written or not is_reached:
             return set()
-        found |= {node.id, *_recomputed(node.graph[node.operands[0]], None)}
+        found |= {node.id, *_recomputed(node.graph[node.operands[0]], None, written)}
     return found
 
 

@@ -11,18 +11,23 @@ floats too. A reduction along both rows and columns, such as a loss, folds each 
 
     i = argmax(x)    ->    i = minimum(select(x == broadcast(maximum(x)) or is_nan(x), iota, inf))
 
+An array of rows by columns that is added to many products alike may be a mask. So it gets a predicate:
+
+    y = add(x, mask)    ->    y = select(mask <= -1e30, mask, add(x, mask))
+
 A constant that only counts becomes an iota again, so that a mask made from it is known before the kernel
 runs. A division by a number for each row becomes a product with its reciprocal, except under strict math.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
 import numpy as np
 
 from xlab.analysis.reducers import extreme_sought, identity, simple_opcode
 from xlab.cost.graph import Node
+from xlab.emitters.chain.residues import ABSORBING
 from xlab.emitters.chain.space import MAX_DEPTH, fold_opcode, folded_axes
 from xlab.hlo import ops
 from xlab.hlo.builder import substitute
@@ -30,7 +35,7 @@ from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.types import BF16, F16, F32, PRED, S32, S64
 from xlab.hlo.values import Existing, Value, iota
 from xlab.passes.chains.families import Family, HeldFamily
-from xlab.passes.chains.pricing import families_in, is_considered, plan_kernels
+from xlab.passes.chains.pricing import allowed_rules, families_in, is_considered, plan_kernels
 from xlab.passes.context import Context
 from xlab.record.decisions import Refusal
 
@@ -38,6 +43,8 @@ from xlab.record.decisions import Refusal
 _Rewrite = tuple[Node, Callable[[Existing], Value], str, str]
 #: f32 counts this far without a gap.
 _MOST_POSITIONS = 1 << 24
+#: With so many products to one array, reading it once more to look for hidden tiles costs little.
+_SHARING_A_MASK = 8
 
 
 def prepare_chains(editor: Editor, context: Context) -> None:
@@ -55,10 +62,10 @@ def prepare_chains(editor: Editor, context: Context) -> None:
             if picks or totals
             else not isinstance(plan_kernels(family, (), context), Refusal)
         ):
-            _prepare(editor, family, picks + totals)
+            _prepare(editor, family, picks + totals, "skip-tiles" in allowed_rules(context))
 
 
-def _prepare(editor: Editor, family: Family, readers: list[_Rewrite]) -> None:
+def _prepare(editor: Editor, family: Family, readers: list[_Rewrite], may_skip: bool) -> None:
     def existing(id: int) -> Existing:
         return Existing(editor, editor[id])
 
@@ -70,10 +77,33 @@ def _prepare(editor: Editor, family: Family, readers: list[_Rewrite]) -> None:
         if id in editor and (product := _times_reciprocal(existing(id))):
             reason = Reason("x / r -> x * (1 / r), if r is the same along a row")
             substitute(editor, editor[id], product, "row_reciprocal", reason)
+    for node, position in _added_masks(family, inputs) if may_skip else ():
+        total, reason = existing(node.id), Reason("what is added may be a mask, which hides whole tiles")
+        mask = total.operands[position]
+        hidden = mask.compare("LE", ABSORBING).select(mask, Value(total.op, *total.operands))
+        substitute(editor, total.instruction, hidden, "added_mask", reason)
     for node, rewrite, rule, why in readers:
         # An argmax gives a pair, whose one reader takes the position.
         old = family.users[node.id][0] if len(node.leaves) > 1 else node.id
         substitute(editor, editor[old], rewrite(existing(node.id)), rule, Reason(why))
+
+
+def _added_masks(family: Family, inputs: Collection[Node]) -> Iterator[tuple[Node, int]]:
+    """The adds, ahead of a maximum, of such an array from memory, each with that operand's number."""
+    graph, seed = family.graph, family.seeds[0]
+    maxima = (graph[each.operands[0]] for each in family.sinks if fold_opcode(each) == "maximum")
+    for node in dict.fromkeys(map(_unconverted, maxima)):
+        if node.instruction.opcode == "add" and node.leaves[0].element_type in (BF16, F32):
+            for position, source in enumerate(_unconverted(graph[id]) for id in node.operands):
+                is_shared = family.plane <= source.elements <= seed.elements / _SHARING_A_MASK
+                if source in inputs and is_shared:
+                    yield node, position
+
+
+def _unconverted(node: Node) -> Node:
+    while isinstance(node.op, ops.Convert | ops.Broadcast | ops.Reshape | ops.Transpose):
+        node = node.graph[node.operands[0]]
+    return node
 
 
 def _picks(family: Family) -> Iterator[_Rewrite]:

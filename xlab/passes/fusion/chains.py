@@ -17,7 +17,7 @@ from xlab.record.decisions import Decision, Refusal
 
 def fuse_chains(grouping: Grouping, context: Context) -> tuple[list[Decision], dict[int, Priced]]:
     """The moves that were made, and by the id of each large value the verdict of a chain that was refused."""
-    decisions, refused = [], dict[int, Priced]()
+    decisions, refused = list[Decision](), dict[int, Priced]()
     for family in families_of(grouping.graph, context):
         marks = family.seeds[0].instruction.marks
         if marks.emitter != "chain":
@@ -25,7 +25,13 @@ def fuse_chains(grouping: Grouping, context: Context) -> tuple[list[Decision], d
                 priced := verdict(family, context)
             ):
                 refused |= dict.fromkeys(family.large if priced.refusal and priced.stored_us else (), priced)
-        elif (priced := price(family, marks.rules, context)).kernels and (made := _make(grouping, priced)):
+            continue
+        priced = price(family, marks.rules, context)
+        if any(node.id not in grouping.owner for region, _ in priced.kernels for node in region.inputs):
+            # An earlier chain has taken on a move of its result, which this one would have made as it read.
+            written = (id for each in decisions for group in each.after for id in group.outputs)
+            priced = price(family.reading(written), marks.rules, context)
+        if priced.kernels and (made := _make(grouping, priced)):
             decisions.append(made)
     return decisions, refused
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xlab.emitters.chain.coverage import Treatment, treatments
-from xlab.emitters.chain.masks import Mask, limited_operands
+from xlab.emitters.chain.masks import Mask
 from xlab.emitters.chain.plan import ChainPlan
 from xlab.emitters.chain.scratch import class_variables
 from xlab.record.wording import plural
@@ -54,8 +54,7 @@ def _notes(plan: ChainPlan, mask: Mask, reads_data: bool) -> list[str]:
         notes.append("The mask reads data, so which tiles it leaves is decided at run time.")
     elif (batches := math.prod(each.extent for each in class_variables(plan.chain, mask))) > 1:
         notes.append(f"The mask is one of {batches:,}, which may differ. This is the first.")
-    if limited_operands(plan.chain.space, mask):
-        limit = min(each.limit for each in mask.caps)
+    if limit := mask.limit:
         notes.append(
             f"The fill is added, so tiles are skipped only while no operand is larger than {limit:,.0f}."
         )
