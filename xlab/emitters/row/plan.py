@@ -115,12 +115,26 @@ class _RowPlanner:
         def needed(threads: int) -> int:
             return BASE_REGISTERS + ceil_div(self.vectors, threads) * self.vector * max(words, 1)
 
+        # A block that stays for many rows has few warps to switch between, so a thread must have all its
+        # loads on their way at once. Each takes registers, and so does its address.
+        streams = [self.region.graph[x.id] for x in self._streams()] if domain.column_heroes else []
+        loaded = sum(max(self.vector * x.leaves[0].element_type.bytes // REGISTER_BYTES, 1) for x in streams)
+
+        def wanted(threads: int) -> int:
+            return needed(threads) + ceil_div(self.vectors, threads) * loaded + 2 * len(streams)
+
         # Start with few threads, which shuffle least. Add more to fill the card, or to spare registers.
         each = max(LOADS_IN_FLIGHT, MAX_STEPS // self.vector)
         threads = max(power_of_two(self.vectors / each), min(power_of_two(self.vectors), 4))
         most = MAX_REGISTERS if domain.column_heroes else EASY_REGISTERS
         enough = target.multiprocessors * ENOUGH_THREADS / domain.rows
         while threads < self.vectors and (threads < enough or needed(threads) > most):
+            threads *= 2
+        while (
+            streams
+            and threads < min(self.vectors, LOOPING_GROUP)
+            and (threads < MIN_BLOCK or wanted(threads) > most)
+        ):
             threads *= 2
         threads = min(threads, MAX_BLOCK_THREADS)
         # Half the threads need fewer registers in all, since each has some besides its part of the row.
@@ -131,6 +145,9 @@ class _RowPlanner:
         registers = needed(threads)
         if ceil_div(self.vectors, threads) > MAX_STEPS or registers > min(available, MAX_REGISTERS):
             return None
+        registers = max(
+            registers, min(wanted(threads), available // 2)
+        )  # Spills cost less than a lone block.
         kept: dict[int, Storage] = {node.id: "registers" for node, _ in crossing}
         return self._price(groups, self._work(groups), registers, kept)
 
