@@ -17,6 +17,7 @@ from xlab.hlo.ops.base import Value
 from xlab.hlo.rounding import is_contracted
 from xlab.hlo.shapes import Layout
 from xlab.hlo.sharding.annotations import MANUAL_TARGETS, partition_count, target_of
+from xlab.hlo.sharding.collectives import is_on_one_device
 from xlab.hlo.sharding.lockstep import Exchange, run_in_lockstep
 from xlab.hlo.sharding.partitioning import Partitioning, partitioning_of
 from xlab.hlo.values import Function
@@ -32,7 +33,7 @@ def evaluate(module: Module, *arrays: Any) -> Value:
     arguments = [_map_leaves(_on_host, each) for each in check_arguments(module, arrays)]
     if partitioning := partitioning_of(module):
         return _on_partitions(module, partitioning, arguments)
-    if any(target_of(each) in MANUAL_TARGETS for each in module.instructions()):
+    if any(target_of(each) in MANUAL_TARGETS for each in module.instructions()) or is_on_one_device(module):
         return run_in_lockstep(module, partition_count(module), lambda _, x: _run(module, arguments, x))[0]
     return _run(module, arguments)
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,28 +28,17 @@ _TYPES = {"s8": 0, "u8": 1, "s32": 2, "u32": 3, "s64": 4, "u64": 5, "f16": 6, "f
 _REDUCTIONS = {"add": 0, "multiply": 1, "maximum": 2, "minimum": 3}
 _BYTES = _TYPES["u8"]
 _OF_TRUTHS = {"or": "maximum", "add": "maximum", "and": "minimum", "multiply": "minimum"}
-_COMPLEX_PARTS = {"c64": "f32", "c128": "f64"}
 _ALIGNMENT = 16
 
 Groups = tuple[tuple[int, ...], ...]
 
 
-class Reduction(NamedTuple):
-    """In NCCL's numbers. An element of the array is so many `parts` of that type."""
-
-    type: int
-    op: int
-    parts: int = 1
-
-
-def reduction_for(name: str, element_type: str) -> Reduction | None:
-    """None if NCCL has no such reduction. Its maximum and minimum of floats pass over a NaN."""
+def reduction_for(name: str, element_type: str) -> tuple[int, int] | None:
+    """NCCL's numbers for the type and the reduction, if it has them. Its maximum passes over a NaN."""
     if element_type == "pred":
         name, element_type = _OF_TRUTHS.get(name, name), "u8"
-    if element_type in _COMPLEX_PARTS and name == "add":
-        return Reduction(_TYPES[_COMPLEX_PARTS[element_type]], _REDUCTIONS[name], parts=2)
     is_known = element_type in _TYPES and name in _REDUCTIONS
-    return Reduction(_TYPES[element_type], _REDUCTIONS[name]) if is_known else None
+    return (_TYPES[element_type], _REDUCTIONS[name]) if is_known else None
 
 
 def staged_bytes(collective: Collective, operands: Sequence[Shape]) -> list[int]:
@@ -152,11 +141,11 @@ class Communicator:
             among.allGather(given, taken, shape.bytes, _BYTES, stream)
 
         def reduce(shape: Shape, given: int, taken: int, stream: int) -> None:
-            type, op, parts = reductions[shape]
+            type, op = reductions[shape]
             if collective.kind == "all-reduce":
-                among.allReduce(given, taken, shape.elements * parts, type, op, stream)
+                among.allReduce(given, taken, shape.elements, type, op, stream)
             else:
-                among.reduceScatter(given, taken, shape.elements * parts // len(group), type, op, stream)
+                among.reduceScatter(given, taken, shape.elements // len(group), type, op, stream)
 
         return reduce if collective.reduction else gather
 
@@ -225,7 +214,7 @@ class Communicator:
             self._nccl.groupEnd()
 
 
-def _reduction(collective: Collective, operand: Shape) -> Reduction:
+def _reduction(collective: Collective, operand: Shape) -> tuple[int, int]:
     name, element_type = collective.reduction or "", operand.element_type.name
     if (found := reduction_for(name, element_type)) is None:
         raise UnsupportedError(f"NCCL has no {collective.kind} of {element_type} by {name}")

@@ -1,9 +1,11 @@
 """Every reduction between devices ends as one that NCCL has, and keeps its result."""
 
+import jax
 import numpy as np
 import pytest
 
 import xlab
+from benchmarks.sharded import arg, mesh
 from xlab.hlo.sharding.collectives import Collective
 from xlab.hlo.types import element_type
 from xlab.libraries.nccl import reduction_for
@@ -59,6 +61,13 @@ def test_the_result_is_that_of_one_device(type, op, first, sharding):
         *(y.astype(float) if "f" in type else y for y in (c.run(x, on="simulator"), expected))
     )
     assert c.rows("collectives")[0]["rule"] != "not_logged"
+
+
+def test_a_shard_map_sums_complex_numbers():
+    on = mesh(a=2)
+    total = jax.shard_map(lambda x: jax.lax.psum(x, "a"), mesh=on, in_specs=jax.P("a"), out_specs=jax.P())
+    c = xlab.explore(total, arg(on, (4,), "a", dtype="complex64"))
+    assert c.run(np.array([1, 2j, 3 + 1j, 4], "complex64"), on="simulator").tolist() == [4 + 1j, 4 + 2j]
 
 
 def test_what_nccl_has_is_left_alone():

@@ -1,5 +1,6 @@
 """One of four processes. Its arguments are where to run, and then the names of the checks to make."""
 
+import itertools
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 import xlab
 from benchmarks.sharded import draw
+from tests.passes.sharding.random_programs import Generator
 from tests.runtime.ranks import programs
 from xlab.runtime.ranks.job import find_job
 
@@ -44,6 +46,14 @@ def results(name, on, **options):
         import cupy
 
         compare([each.get() for each in jax.tree.leaves(c.run(*map(cupy.asarray, arrays)))], expected)
+
+
+def random_programs(on, count=10):
+    generators = (each for each in map(Generator, itertools.count(2000)) if each.devices == 4)
+    for generator in itertools.islice(generators, count):
+        module = generator.module()
+        found = xlab.compile(module, xlab.Options(strict_math=True)).run(*generator.arguments, on=on)
+        np.testing.assert_array_equal(found, xlab.evaluate(module, *generator.arguments), strict=True)
 
 
 def profile(on):

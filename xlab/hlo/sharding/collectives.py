@@ -16,9 +16,9 @@ import numpy as np
 
 from xlab.errors import UnsupportedError
 from xlab.hlo import ops
-from xlab.hlo.module import Attributes, Computation, Instruction
+from xlab.hlo.module import Attributes, Computation, Instruction, Module
 from xlab.hlo.numerics import convert
-from xlab.hlo.sharding.annotations import CONSTRAINT, target_of
+from xlab.hlo.sharding.annotations import CONSTRAINT, axis_sizes, stated_count, target_of
 from xlab.hlo.sharding.mesh import MeshAxes, axes_in, merged, position
 from xlab.hlo.sharding.text import read_groups
 from xlab.hlo.types import F32, type_of
@@ -117,6 +117,16 @@ def _reduction(instruction: Instruction, reducer: Computation) -> str:
 
 def is_collective(instruction: Instruction) -> bool:
     return instruction.opcode in KINDS or instruction.opcode == PARTITION_ID
+
+
+def is_on_one_device(module: Module) -> bool:
+    """Whether it has collectives, and a mesh that leaves them nobody to talk to."""
+    has_collectives = any(map(is_collective, module.instructions()))
+    return (
+        has_collectives
+        and set(axis_sizes(module).values()) == {1}
+        and stated_count(module, "replica_count") == 1
+    )
 
 
 def mark(devices: int) -> Attributes:

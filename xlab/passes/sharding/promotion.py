@@ -7,7 +7,7 @@ order, in which a NaN wins:
                                                y = f32[8] unordered(k)
 
 It has no bitwise reductions, so there each bit crosses as a byte. The types that it lacks, 16-bit integers
-and everything of 4 bits or an 8-bit float, cross in 32 bits.
+and everything of 4 bits or an 8-bit float, cross in 32 bits, and complex numbers as pairs.
 
 XLA's counterpart is AllReducePromotion, which only widens.
 """
@@ -56,8 +56,10 @@ def promote_reductions(editor: Editor, context: Context) -> None:
 def _promotion(reduction: str, type: ElementType, may_drop_nan: bool) -> _Promotion | None:
     if type.is_float and reduction in ("maximum", "minimum") and not may_drop_nan:
         return _as_ordered_integers(reduction, type)
-    if reduction_for(reduction, type.name) or type.kind == "complex":
+    if reduction_for(reduction, type.name):
         return None
+    if type.kind == "complex":
+        return _as_pairs() if reduction == "add" else None
     if reduction in _OF_BITS:
         return _as_bits(reduction, type)
     wide = F32 if type.is_float else S32
@@ -87,6 +89,18 @@ def _as_ordered_integers(reduction: str, type: ElementType) -> _Promotion:
     return _Promotion(
         "ordered", f"NCCL's {reduction} of {type.name} would pass over a NaN", reduction, there, back
     )
+
+
+def _as_pairs() -> _Promotion:
+    def there(x: Value) -> Value:
+        parts = (x.apply(each).reshape((*x.sizes, 1)) for each in ("real", "imag"))
+        return Value(ops.Concatenate(x.rank), *parts)
+
+    def back(y: Value) -> Value:
+        real, imaginary = (y.along(y.rank - 1, n, n + 1).reshape(y.sizes[:-1]) for n in range(2))
+        return real.apply("complex", imaginary)
+
+    return _Promotion("pairs", "NCCL has no complex numbers", "add", there, back)
 
 
 def _as_bits(reduction: str, type: ElementType) -> _Promotion:
