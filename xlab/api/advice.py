@@ -75,9 +75,12 @@ def _measure(program: Program, experiment: Experiment) -> Measurement:
     before: Any = program.compile(experiment.control) if experiment.control else program.compiled
     sides = before, experiment.variant
     profiles = [each.profile() for each in sides]
-    found = Measurement(profiles[0].card, Pair(*(each.program_us for each in profiles)), None)
+    card = profiles[0].card + " (without collectives)" * any(each.is_alone for each in profiles)
+    found = Measurement(card, Pair(*(each.program_us for each in profiles)), None)
     if sides[0]._record.module is sides[1]._record.module:
         return replace(found, problem="the change is an option of xlab's")
+    if any(each.devices > 1 for each in profiles):
+        return replace(found, problem="the program is sharded over several devices")
     if problem := timing.why_no_gpu():
         return replace(found, problem=problem)
     try:

@@ -129,7 +129,17 @@ def profile(arguments: Namespace, options: Options) -> None:
     if arguments.output:
         history.save(arguments.output)
     if arguments.json:
-        names = ("card", "date", "recorded", "target", "program_us", "measured_us", "predicted_us", "samples")
+        names: tuple[str, ...] = (
+            "card",
+            "date",
+            "recorded",
+            "target",
+            "program_us",
+            "measured_us",
+            "predicted_us",
+            "samples",
+        )
+        names += ("devices", "is_alone") * (measured.devices > 1)
         lists = {"kernels": measured.rows(), "unmatched": measured.unmatched}
         _print_json({name: getattr(measured, name) for name in names} | lists)
     else:

@@ -10,6 +10,7 @@ from xlab.hlo.sharding.partitioning import partitioning_of
 from xlab.passes.context import Context
 from xlab.passes.driver import run_pipeline
 from xlab.passes.pipeline import SPMD
+from xlab.runtime.card import why_no_gpu
 
 
 def check_partitioned(seed):
@@ -22,9 +23,9 @@ def check_partitioned(seed):
     np.testing.assert_array_equal(found, expected, f"seed {seed}", strict=True)
 
 
-def check_compiled(seed):
+def check_compiled(seed, on="simulator", **options):
     module = (generator := Generator(seed)).module()
-    found = xlab.compile(module).run(*generator.arguments, on="simulator")
+    found = xlab.compile(module, xlab.Options(**options)).run(*generator.arguments, on=on)
     np.testing.assert_array_equal(found, xlab.evaluate(module, *generator.arguments), strict=True)
 
 
@@ -37,3 +38,10 @@ def test_on_the_interpreter(first):
 @pytest.mark.parametrize("seed", range(1000, 1005))
 def test_on_the_simulator(seed):
     check_compiled(seed)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(bool(why_no_gpu()), reason="needs a GPU")
+@pytest.mark.parametrize("seed", range(3000, 3030))
+def test_on_a_gpu(seed):
+    check_compiled(seed, "gpu", strict_math=True)  # Sums outgrow what TF32 holds exactly.

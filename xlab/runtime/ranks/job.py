@@ -71,7 +71,8 @@ def find_job(environment: Mapping[str, str] = os.environ) -> Job | None:
     local = next((x for x in (launcher.local_rank, "SLURM_LOCALID") if environment.get(x)), launcher.rank)
     host = _host(environment, launcher, size)
     identity = [environment.get(each, "") for each in (*launcher.identity, "MASTER_PORT", "XLAB_PORT")]
-    if host is None and not any(identity):  # MPICH names no job, but on one machine a job has one parent.
+    # MPICH names no job, but on one machine its processes have one parent.
+    if launcher.size == "PMI_SIZE" and host is None and not any(identity):
         identity = [str(os.getppid())]
     name = "/".join(identity)
     port = _PORTS[zlib.crc32(name.encode()) % len(_PORTS)]

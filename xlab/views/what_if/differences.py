@@ -36,7 +36,7 @@ def totals_of(subject: Subject) -> Row:
     estimate = record.estimate(record.final) if record.compiler == "xlab" else None
     return {
         "predicted_us": estimate and estimate.predicted_us,
-        "measured_us": profile and profile.program_us,
+        "measured_us": profile.program_us if profile and not profile.is_alone else None,
         "kernels": len(record.kernels),
         "bytes": sum(row["bytes"] for row in by_place.lines(subject)),
         "peak_bytes": record.buffers and record.buffers.peak_bytes,

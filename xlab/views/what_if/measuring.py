@@ -26,7 +26,7 @@ def where_taken(profile: Profile) -> str:
 
 
 def provenance(profile: Profile) -> str:
-    return f"{how_taken(profile)} on {where_taken(profile)}"
+    return f"{how_taken(profile)} on {where_taken(profile)}" + ", without collectives" * profile.is_alone
 
 
 def measurement(base: Subject, variant: Subject) -> list[dict[str, Any]]:
@@ -47,6 +47,8 @@ def _best_profile(subject: Subject) -> Profile | None:
 def agreement(base: Subject, variant: Subject) -> str:
     """How their results compare, on the same made-up inputs."""
     if base.outputs is None or variant.outputs is None:
+        if base.profile and variant.profile:
+            return "The outputs of a partitioned program are not compared here. `run` gives them."
         return "Measuring both, and comparing their outputs, needs a GPU."
     first, second = ([each.shape for each in x.record.module.entry.parameters] for x in (base, variant))
     if first != second:
