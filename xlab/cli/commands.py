@@ -129,19 +129,10 @@ def profile(arguments: Namespace, options: Options) -> None:
     if arguments.output:
         history.save(arguments.output)
     if arguments.json:
-        names: tuple[str, ...] = (
-            "card",
-            "date",
-            "recorded",
-            "target",
-            "program_us",
-            "measured_us",
-            "predicted_us",
-            "samples",
-        )
-        names += ("devices", "is_alone") * (measured.devices > 1)
+        names = ("card", "date", "recorded", "target", "program_us", "measured_us", "predicted_us", "samples")
         lists = {"kernels": measured.rows(), "unmatched": measured.unmatched}
-        _print_json({name: getattr(measured, name) for name in names} | lists)
+        sharded = ("devices", "is_alone") if measured.devices > 1 else ()
+        _print_json({name: getattr(measured, name) for name in (*names, *sharded)} | lists)
     else:
         print(measured)
     budgets.enforce(verdicts)

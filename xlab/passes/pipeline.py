@@ -62,6 +62,7 @@ from xlab.passes.prepare.zero_sized import eliminate_zero_sized
 from xlab.passes.sharding import automatic
 from xlab.passes.sharding.combiner import combine_collectives
 from xlab.passes.sharding.importing import import_shardings, is_to_be_partitioned
+from xlab.passes.sharding.lone_collectives import remove_lone_collectives
 from xlab.passes.sharding.major_dimension import make_dimensions_major
 from xlab.passes.sharding.partitioner import partition
 from xlab.passes.sharding.preparing import prepare_for_partitioning
@@ -97,6 +98,7 @@ SPMD = Pipeline(
     ),
     Pass("sharding-propagation", propagate_shardings, required=True),
     Pass("spmd-partitioning", partition, required=True),
+    Pass("collective-simplifier", remove_lone_collectives, required=True),
     Pass("reduce-scatter-creator", create_reduce_scatters),
     Pass("collective-major-dimension", make_dimensions_major),
     Pass("collective-combiner", combine_collectives, level=2),
@@ -106,6 +108,7 @@ SPMD = Pipeline(
 PREPARATION = Pipeline(
     "preparation",
     Pass("custom-call-expander", expand_custom_calls, required=True),
+    Pass("collective-simplifier", remove_lone_collectives, required=True),
     Pass("layout-erasure", erase_layouts, required=True),
     Pass("definition-expander", expand_definitions, required=True),
     Pass("async-expander", expand_asynchronous_calls, required=True),
