@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -54,7 +54,14 @@ def check_arrays(module: Module, arguments: Sequence[Any]) -> list[Any]:
                 f"{label} was traced, but args{spell(path)} is given in its place. "
                 "Pass containers of the kinds that were traced, with their keys in the same order"
             )
-    arrays = iter([_checked(number, value, *wanted[number]) for number, value in enumerate(given)])
+    checked = [_checked(number, value, *wanted[number]) for number, value in enumerate(given)]
+    if (
+        len(checked) == len(arguments) == len(parameters)
+        and all(map(is_, checked, arguments))
+        and None not in _SIGNATURES[module]
+    ):
+        _SIGNATURES[module] = list(map(_signature, arguments))  # Their library has its own names for types.
+    arrays = iter(checked)
     return [*(_nest(each.shape, arrays) for each in parameters), *module.bound]
 
 

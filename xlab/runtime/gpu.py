@@ -8,7 +8,7 @@ and CuPy's pool tends to hand a loop the same few addresses for its outputs, so 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -68,6 +68,17 @@ class _Arena:
 
 
 _arenas: weakref.WeakValueDictionary[Card, _Arena] = weakref.WeakValueDictionary()
+
+
+def overlapping(spans: Iterable[tuple[int, int, int]]) -> set[int]:
+    """Each span is an address, a size and a number. Gives the numbers of those that share memory."""
+    found: set[int] = set()
+    reach, holder = 0, -1
+    for start, size, number in sorted(spans):
+        if start < reach:
+            found |= {holder, number}
+        reach, holder = max((reach, holder), (start + size, number))
+    return found
 
 
 class GpuProgram:
@@ -133,6 +144,13 @@ class GpuProgram:
             self.card.explain(error, self._total_bytes)
             raise
 
+    def run_at(self, given: Mapping[int, int]) -> None:
+        """Run in the caller's memory. `given` has the address of each argument's and output's allocation."""
+        with self.card.exclusively(self._total_bytes):
+            memory = self._own_memory(stream := self.card.stream())
+            addresses = [given[number] if each is None else each.ptr for number, each in enumerate(memory)]
+            execute(self.program, self._at(tuple(addresses), memory, stream))
+
     def bind(self, arrays: Sequence[Any], keep: Collection[int] | None = None) -> Run:
         """Find memory for one run. The donated arguments in `keep`, by default all, are copied first."""
         if self._has_layouts:
@@ -163,14 +181,8 @@ class GpuProgram:
 
     def _bind(self, arrays: Sequence[Any], keep: Collection[int] | None, scratch: Memory = None) -> Run:
         """A program may have hundreds of arrays, so what is done for each of them is kept to little."""
-        card, executable, stream = self.card, self.executable, self.card.stream()
-        memory = self._constants.copy()
-        if seed := executable.seed:
-            fresh = np.random.default_rng().integers(0, 256, 8, np.uint8)
-            card.upload(memory[seed.allocation].ptr + seed.offset, fresh, stream)
-        if scratch is None:
-            scratch = self._arena.at_least(card, executable.allocations[self._scratch].size)
-        memory[self._scratch] = scratch
+        card, stream = self.card, self.card.stream()
+        memory = self._own_memory(stream, scratch)
         private = self._donated
         if private and keep is not None:
             private &= self._overlapping_arguments(arrays) | {self._arguments[number] for number in keep}
@@ -189,8 +201,20 @@ class GpuProgram:
             blocks = sorted(map(card.cuda.alloc, [size] * len(numbers)), key=_address)
             for number, block in zip(numbers, blocks, strict=True):
                 memory[number] = block
+        return self._at(tuple(map(_address, memory)), memory, stream)
 
-        addresses = tuple(map(_address, memory))
+    def _own_memory(self, stream: Stream, scratch: Memory = None) -> list[Memory]:
+        """By allocation: the constants, with a fresh seed, and the scratch."""
+        card, executable, memory = self.card, self.executable, self._constants.copy()
+        if seed := executable.seed:
+            fresh = np.random.default_rng().integers(0, 256, 8, np.uint8)
+            card.upload(memory[seed.allocation].ptr + seed.offset, fresh, stream)
+        if scratch is None:
+            scratch = self._arena.at_least(card, executable.allocations[self._scratch].size)
+        memory[self._scratch] = scratch
+        return memory
+
+    def _at(self, addresses: tuple[int, ...], memory: list[Memory], stream: Stream) -> Run:
         graphs = self._graphs[addresses] = self._graphs.pop(addresses, {})
         if len(self._graphs) > MAX_CACHED_ADDRESS_SETS:
             del self._graphs[next(iter(self._graphs))]
@@ -233,18 +257,11 @@ class GpuProgram:
 
     def _overlapping_arguments(self, arrays: Sequence[Any]) -> set[int]:
         """The allocations of the arguments that share memory with another."""
-        spans = sorted(
-            (array.data.ptr, array.data.ptr + array.nbytes, slice.allocation)
+        return overlapping(
+            (array.data.ptr, array.nbytes, slice.allocation)
             for slice, array in zip(self.executable.arguments, arrays, strict=True)
             if not isinstance(array, np.ndarray)
         )
-        overlapping: set[int] = set()
-        reach, holder = 0, -1
-        for start, end, allocation in spans:
-            if start < reach:
-                overlapping |= {holder, allocation}
-            reach, holder = max((reach, holder), (end, allocation))
-        return overlapping
 
     def _upload_constants(self) -> list[Memory]:
         """By allocation, with None for those that each run brings."""

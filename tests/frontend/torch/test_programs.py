@@ -280,6 +280,16 @@ def test_a_model_on_the_meta_device_is_explored_by_module():
         compiled(x)
 
 
+def test_the_meta_device_loses_no_gradient():
+    def products(device):
+        with torch.device(device):
+            model, labels = First(nn.LSTM(4, 4)), torch.zeros(2, dtype=torch.int64)
+            module = xlab.trace(lambda x: F.cross_entropy(model(x), labels).backward(), torch.zeros(2, 4))
+        return module.mutated, sum(each.opcode == "dot" for each in module.entry)
+
+    assert products("meta") == products("cpu")
+
+
 def test_bound_tensors_are_named_by_their_paths():
     model = nn.Sequential(nn.Sequential(nn.Linear(2, 2, bias=False)))
     model[0].shift = torch.ones(2)

@@ -63,8 +63,10 @@ class TorchCall:
 
     def inputs(self, arguments: Sequence[Any]) -> list[Any]:
         """The arguments' arrays, and then the bound tensors as they are now."""
-        leaves = pytree.tree_leaves(list(arguments))
-        arrays, static = [x for x in leaves if is_array(x)], [x for x in leaves if not is_array(x)]
+        arrays, static = arguments, []
+        if not all(issubclass(kind, torch.Tensor) for kind in set(map(type, arguments))):
+            leaves = pytree.tree_leaves(list(arguments))
+            arrays, static = [x for x in leaves if is_array(x)], [x for x in leaves if not is_array(x)]
         if static and static != list(self.static):
             traced, given = map(reprlib.repr, (self.static, static))
             raise InvalidInputError(

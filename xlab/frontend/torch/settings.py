@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch._decomp import global_decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch.nn.modules import transformer
 
@@ -41,12 +43,28 @@ def as_compiler() -> Iterator[None]:
         _setting(torch.get_rng_state, torch.set_rng_state, torch.Generator().manual_seed(0).get_state()),
         torch.autograd.set_multithreading_enabled(False),
         enable_python_dispatcher(),
+        ExitStack() as stack,
     ):
+        for op in _hidden_from_autograd_on_meta():
+            stack.enter_context(_replaced(op, _Key.AutogradMeta, op.decompose))
         torch.clear_autocast_cache()  # Its casts of weights are real before a trace, and fake after it.
         try:
             yield
         finally:
             torch.clear_autocast_cache()
+
+
+@cache
+def _hidden_from_autograd_on_meta() -> list[Any]:
+    """Composites that also have a meta kernel. The Python dispatcher prefers that, and loses the gradient."""
+    return [
+        op
+        for op in {op for table in global_decomposition_table.values() for op in table}
+        if isinstance(op, torch._ops.OpOverload)
+        and _Key.Meta in op.py_kernels
+        and op._can_decompose()
+        and not op.has_kernel_for_dispatch_key(_Key.Autograd)
+    ]
 
 
 @contextmanager

@@ -228,12 +228,12 @@ def _taken_apart(result: Any) -> tuple[list[torch.Tensor], Callable[[Sequence[to
 
     visit(result)
     leaves, structure = pytree.tree_flatten(result)
+    is_list = isinstance(result, list) and all(map(torch.is_tensor, result))  # A graph's, which may be long.
 
     def rebuild(tensors: Sequence[torch.Tensor]) -> Any:
         new = dict(zip(found, tensors, strict=True))
-        return structure.unflatten(
-            [copy.deepcopy(x, new) if id(x) in holders else new.get(id(x), x) for x in leaves]
-        )
+        filled = [copy.deepcopy(x, new) if id(x) in holders else new.get(id(x), x) for x in leaves]
+        return filled if is_list else structure.unflatten(filled)
 
     return list(found.values()), rebuild
 
