@@ -21,5 +21,5 @@ RADIX_SORT = Emitter(
     help="Blocks count the keys that have each digit, and then move them, once for each byte of the key",
     candidates=_candidates,
     emit=emit_radix_sort,
-    tunings=lambda plan, target: grid(steps=(8, 12, 16), resident=(2, 3, 4)),
+    tunings=lambda plan, target: grid(steps=(8, 16, 32), resident=(2, 3, 4)),
 )

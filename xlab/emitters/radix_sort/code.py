@@ -95,7 +95,7 @@ class _Pass:
         counts, sums = thread.shared("each warp's counts", S32, WARPS * DIGITS), DigitSums(thread)
         shifts = thread.shared("from slots to columns", S32, DIGITS)
         tile = [thread.shared("the tile", each.type, self.tile) for each in self.targets]
-        my_warp, values = me // WARP * DIGITS, set(range(len(tile))) - self.key.operands
+        my_warp = me // WARP * DIGITS
 
         # Where the block's next element with this thread's digit goes.
         entries = (thread.constant(plan.parts), thread.block_id % plan.parts)
@@ -104,13 +104,13 @@ class _Pass:
         with self._tiles() as start:
             first = start + me // WARP * (WARP * plan.steps) + me % WARP
             places = [self._place(first + n * WARP) for n in range(plan.steps)]
-            keys = [self._load(self.key.operands, at) for at in places]
+            elements = [self._load(range(len(tile)), at) for at in places]
             clear(thread, counts)
             thread.barrier()
             # Past the row's end come the last digit's last elements, which are never written out.
             digits = [
                 at.valid.choose(self._digit(key), DIGITS - 1) if at.valid else self._digit(key)
-                for at, key in zip(places, keys, strict=True)
+                for at, key in zip(places, elements, strict=True)
             ]
             # One register holds both the rank and the digit.
             ranks = [self._rank(counts, my_warp + digit, digit) * DIGITS + digit for digit in digits]
@@ -126,9 +126,7 @@ class _Pass:
             thread.barrier()
 
             slots = [thread.load(counts, my_warp + each % DIGITS)[0] + each // DIGITS for each in ranks]
-            self._stage(tile, slots, keys)
-            for operand in sorted(values):
-                self._stage(tile, slots, [self._load([operand], at) for at in places])
+            self._stage(tile, slots, elements)
             thread.barrier()
             for slot in (me + n * THREADS for n in range(plan.steps)):
                 with self.code.when(start + slot < self.columns if self.columns % self.tile else None):

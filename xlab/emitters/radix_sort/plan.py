@@ -27,15 +27,19 @@ THREADS = DIGITS
 WARPS = THREADS // WARP
 #: A shorter row fits in one tile of the bitonic network, which then sorts it in one launch.
 MIN_COLUMNS = 2048
-#: The blocks on a multiprocessor, which leave a thread 64 registers, and the bytes of their tiles.
-RESIDENT, TILE_BYTES = 4, 32 << 10
+#: The larger a tile, the longer the runs in which it writes each digit.
+TILE_BYTES = 32 << 10
+#: The blocks on a multiprocessor that leave a thread enough registers, by the words of a tile that it takes.
+_RESIDENT = {8: 4, 16: 3, math.inf: 2}
 #: The most elements of a tile that a thread takes, and the most parts that a lane adds up.
-MAX_STEPS, MAX_PARTS_A_LANE = 16, 32
+MAX_STEPS, MAX_PARTS_A_LANE = 32, 32
 #: Issue slots to count an element, to move one of its values, and for a thread to set up a tile.
 _COUNTING_SLOTS, _MOVING_SLOTS, _TILE_SLOTS = 12, 12, 150
 #: Issue slots to find an element's place in its tile, and the memory latencies that moving a tile takes.
 #: `tuning/constants.py` measures them.
 _RANKING_SLOTS, _TILE_LATENCIES = 130, 12.0
+#: What a byte costs that is written in such a run, in bytes of a plain copy.
+_SCATTERING = 2.5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,12 +77,15 @@ def plan_radix_sort(region: Region, sort: Node, tuning: Tuning) -> RadixSortPlan
     # A thread keeps its keys in registers, and takes fewer of them until there are tiles for the whole card.
     key_words = max(sum(ceil_div(widths[n], 4) for n in key.operands) for key in keys)
     steps = max(MAX_STEPS // max(key_words, 1), 1)
+    if steps == MAX_STEPS and sort.elements < 8 * steps * THREADS * target.multiprocessors:
+        steps //= 2  # With only a few such tiles for each block, the blocks' shares would be uneven.
     while steps > 4 and sort.elements < steps * THREADS * target.multiprocessors:
         steps //= 2
     steps = min(tuning.steps or steps, TILE_BYTES // (THREADS * sum(widths)))
     tiles, summing = ceil_div(columns, steps * THREADS), aligned(4 * WARPS)
     shared = sum(aligned(steps * THREADS * each) for each in widths) + 4 * DIGITS * (WARPS + 1) + summing
-    wanted = tuning.resident or RESIDENT
+    words = steps * sum(ceil_div(each, 4) for each in widths)
+    wanted = tuning.resident or next(blocks for most, blocks in _RESIDENT.items() if words <= most)
     registers = target.registers_per_multiprocessor // (wanted * THREADS)
     resident = resident_blocks(THREADS, shared, registers, target)
     most_parts = min(max(target.multiprocessors * resident // rows, 1), WARP * MAX_PARTS_A_LANE)
@@ -92,6 +99,12 @@ def plan_radix_sort(region: Region, sort: Node, tuning: Tuning) -> RadixSortPlan
         at = follow(region, [(graph[sort.operands[n]], index) for n in operands])
         traversal = Traversal(lambda _: sort.elements, lambda _: ((column, WARP),), 1)
         return count_work(region, at, traversal, {sort.id: 0})
+
+    def time_us(launch: Launch, work: Work) -> float:
+        cost = _SCATTERING if launch.name.startswith("move") else 1
+        return predict_us(
+            launch, replace(work, bytes_written=int(cost * work.bytes_written)), target, registers
+        )
 
     priced = []
     for number, (key, _) in enumerate(passes):
@@ -125,7 +138,8 @@ def plan_radix_sort(region: Region, sort: Node, tuning: Tuning) -> RadixSortPlan
         space=(("rows", rows), ("columns", columns), ("passes", len(passes))),
         launches=tuple(launch for launch, _ in priced),
         work=reduce(add_work, (work for _, work in priced)),
-        predicted_us=sum(predict_us(launch, work, target, registers) for launch, work in priced),
+        predicted_us=sum(time_us(*each) for each in priced),
+        assumes="the keys' digits are evenly spread",
         registers=registers,
         heroes=(sort.id,),
         scratch_bytes=table + sum(aligned(sort.elements * each) for each in widths),
