@@ -70,7 +70,7 @@ def convolutions() -> Iterator[ConvolutionGraph]:
             replace(each, epilogue=(whole, Step("relu"))),
             replace(each, epilogue=(replace(bias, operation="mul"), bias, Step("relu"))),
         ][number % 3]
-        yield [
-            replace(backward, epilogue=(replace(whole, operation="relu_backward"),)),
-            replace(each, weight_strides=(1, each.channels * each.filters, each.filters)),
-        ][number % 2]
+        if number % 2:
+            yield replace(each, weight_strides=(1, each.channels * each.filters, each.filters))
+        elif not backward.has_holes:
+            yield replace(backward, epilogue=(replace(whole, operation="relu_backward"),))

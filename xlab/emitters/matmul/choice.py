@@ -26,7 +26,7 @@ from xlab.record.plans import Plan
 CLEAR_WIN = 0.6
 #: A convolution goes to the library only if that takes under this part of a generated kernel's time. The
 #: library's engines vary more than the model knows, and each takes a while to build.
-CLEAR_LOSS = 0.05
+CLEAR_LOSS = 0.75
 _WORTH_TILING: dict[object, bool] = {}
 
 

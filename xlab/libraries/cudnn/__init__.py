@@ -3,7 +3,8 @@
 graph       the config of a call, and the same call in NumPy
 forms       which of cuDNN's three operations an HLO convolution is
 epilogue    which work after it joins the same graph
-plan        the price
+plan        which convolutions it takes
+prices      what they are predicted to need
 call        the call itself
 """
 

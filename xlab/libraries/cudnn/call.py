@@ -16,7 +16,7 @@ import numpy as np
 from xlab.errors import UnsupportedError
 from xlab.hlo.ops import WindowDimension
 from xlab.hlo.sizes import ceil_div
-from xlab.hlo.types import BF16, F16, F32, ElementType
+from xlab.hlo.types import BF16, F16, F32, PRED, ElementType
 from xlab.libraries.cudnn.graph import ConvolutionGraph
 from xlab.libraries.routines.device import workspace as shared_workspace
 
@@ -24,7 +24,7 @@ from xlab.libraries.routines.device import workspace as shared_workspace
 MAX_WORKSPACE_BYTES = 256 << 20
 
 _OPERATIONS = {"forward": "conv_fprop", "image gradient": "conv_dgrad", "weight gradient": "conv_wgrad"}
-_DATA_TYPES = {F16: "HALF", BF16: "BFLOAT16", F32: "FLOAT"}
+_DATA_TYPES = {F16: "HALF", BF16: "BFLOAT16", F32: "FLOAT", PRED: "BOOLEAN"}
 #: Engines that round more than a sum in f32 does, or whose results vary from run to run.
 _FORBIDDEN = ("NONDETERMINISTIC", "DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION", "FFT", "WINOGRAD")
 
@@ -106,8 +106,6 @@ class PreparedGraph:
             _rearrange(config, workspace, config.own_strides, *given, stream)
 
     def _describe(self) -> None:
-        import cupy
-
         config, graph = self._config, self._graph
         *operands, result = config.sizes
         window = (WindowDimension(1),) * (len(config.window) == 1) + config.window
@@ -126,9 +124,12 @@ class PreparedGraph:
                 inputs.append(self._tensor(config.sizes_read_by(step), step.element_type))
                 self._arrays.append(inputs[-1])
             elif step.constant is not None:
-                inputs.append(self._tensor(config.sizes_read_by(step), F32))
-                self._constants[inputs[-1]] = cupy.full(1, step.constant, np.float32)
-            x = getattr(graph, step.operation)(*inputs[:: -1 if step.is_swapped else 1])
+                inputs.append(self._constant(step.constant))
+            if step.operation == "relu_backward":  # The library's own takes a NaN for positive.
+                mask = graph.cmp_gt(inputs[1], self._constant(0)).set_data_type(self._type(PRED))
+                x = graph.binary_select(x, self._constant(0), mask)
+            else:
+                x = getattr(graph, step.operation)(*inputs[:: -1 if step.is_swapped else 1])
         x.set_dim(sizes).set_stride(strides).set_output(True).set_data_type(self._type(config.element_type))
         self._arrays.append(x)
 
@@ -161,6 +162,13 @@ class PreparedGraph:
                 "Compile with Options(use_cudnn=False)"
             )
         graph.build_plan_at_index(built[-1])
+
+    def _constant(self, number: float) -> Any:
+        import cupy
+
+        tensor = self._tensor((1,) * len(self._config.image), F32)
+        self._constants[tensor] = cupy.full(1, number, np.float32)
+        return tensor
 
     def _tensor(self, sizes: tuple[int, ...], type: ElementType) -> Any:
         return self._graph.tensor(*_channels_last(sizes), self._type(type))

@@ -56,9 +56,9 @@ def with_epilogue(
                 return None
             links.append(link)
         last = node
-    if last is not region.outputs[0] or len(links) > (
-        MAX_STEPS if graph.direction != "weight gradient" else 0
-    ):
+    # The engines that take steps after a gradient with holes are slow, and take few shapes.
+    most = 0 if graph.direction == "weight gradient" or graph.has_holes else MAX_STEPS
+    if last is not region.outputs[0] or len(links) > most:
         return None
     steps = tuple(step for step, _ in links)
     return replace(graph, epilogue=steps), tuple(id for _, id in links if id is not None)

@@ -20,7 +20,7 @@ from xlab.record.executable import LibraryConfig
 
 Direction = Literal["forward", "image gradient", "weight gradient"]
 
-#: By cuDNN's names. `relu_backward(x, y)` is x where y is positive, and else zero.
+#: By cuDNN's names. `relu_backward(x, y)` is x where y is positive, and else zero, at a NaN too.
 POINTWISE: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -87,6 +87,11 @@ class ConvolutionGraph(LibraryConfig):
     @property
     def taps(self) -> int:
         return math.prod(each.size for each in self.window)
+
+    @property
+    def has_holes(self) -> bool:
+        """Whether this is the image's gradient of a strided convolution."""
+        return self.direction == "image gradient" and any(each.stride > 1 for each in self.window)
 
     @property
     def own_strides(self) -> tuple[int, int, int]:

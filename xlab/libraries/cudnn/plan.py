@@ -1,21 +1,18 @@
-"""Which convolutions cuDNN takes, and what it is predicted to need for them."""
+"""Which convolutions cuDNN takes, and the plan of a call."""
 
-import math
 from dataclasses import replace
 
 from xlab.cost.graph import Node, Region
-from xlab.cost.model import predict_library_us
 from xlab.cost.refusals import Refused
-from xlab.cost.targets import Target
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.tuning import Tuning
 from xlab.libraries.cudnn.epilogue import with_epilogue
 from xlab.libraries.cudnn.forms import as_graph
 from xlab.libraries.cudnn.graph import ConvolutionGraph
+from xlab.libraries.cudnn.prices import predict_us, product_sizes, work_of
 from xlab.libraries.library import LibraryPlan
 from xlab.record.decisions import Refusal
-from xlab.record.plans import Work
 
 NAME = "cuDNN"
 #: The first cards for which the library fuses any epilogue.
@@ -64,26 +61,3 @@ def plan_convolution(region: Region, hero: Node, tuning: Tuning) -> LibraryPlan:
         config=graph,
         reads=reads,
     )
-
-
-def product_sizes(graph: ConvolutionGraph) -> tuple[int, int, int]:
-    """Rows, columns and terms of the implicit product. Holes in a dilated image are not multiplied."""
-    positions, window = math.prod(graph.features[:-1]), graph.taps
-    return {
-        "forward": (positions, graph.filters, window * graph.channels),
-        "image gradient": (positions, graph.channels, window * graph.filters),
-        "weight gradient": (graph.filters, window * graph.channels, positions),
-    }[graph.direction]
-
-
-def work_of(graph: ConvolutionGraph) -> Work:
-    first, second, result = map(math.prod, graph.sizes)
-    read = (first + second) * graph.element_type.bytes + sum(
-        math.prod(graph.sizes_read_by(x)) * x.element_type.bytes for x in graph.epilogue if x.element_type
-    )
-    return Work(read, result * graph.element_type.bytes, matrix_flops=2.0 * math.prod(product_sizes(graph)))
-
-
-def predict_us(graph: ConvolutionGraph, target: Target) -> float:
-    rate = 0.7 * target.matrix_flops_per_us * 2 / graph.element_type.bytes
-    return predict_library_us(work_of(graph), rate, target, bool(graph.workspace_bytes))
