@@ -49,7 +49,7 @@ def streams(
             each = apply(f"{wide} add({each}, {scale})")
         value = apply(f"{wide} multiply({value}, {each})") if value else each
     for _ in range(terms):
-        value = apply(f"{wide} multiply({apply(f'{wide} cosine({value})')}, {value})")
+        value = apply(f"{wide} multiply({apply(f'{wide} tanh({value})')}, {value})")
 
     def summed(value: str | None, axis: int) -> str:
         kept = columns if axis == 0 else rows
@@ -89,6 +89,9 @@ def streaming() -> Iterator[tuple[str, str]]:
     for rows in (1, 24, 192):
         for terms in (2, 8, 24):
             yield "loop", streams(rows, 640, 2, type="f32", terms=terms)
+    for terms in (1, 2, 3, 5):  # From less arithmetic than memory to more.
+        yield "loop", streams(24576, 1536, 2, terms=terms)
+        yield "loop", streams(12288, 1536, 2, type="f32", terms=2 * terms)
     for rows, columns in ((1, 1536), (1, 6144), (40, 2560), (160, 1280), (6144, 640), (6144, 2560)):
         yield "row", streams(rows, columns, type="f32", results="rows")
         yield "row", streams(rows, columns, centred=True, scaled=True)
