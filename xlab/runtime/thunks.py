@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlab.analysis.aliasing import donated_values
+from xlab.analysis.sharding import has_shard_map
 from xlab.cost.floor import plan_floor
 from xlab.emitters.kernel import KernelCode
 from xlab.errors import UnsupportedError
@@ -50,6 +51,10 @@ def emit_thunks(module: Module, buffers: BufferAssignment, context: Context) -> 
     if obstacles := emitter.obstacles:
         more = len(obstacles) - _OBSTACLES_LISTED
         listed = "\n  ".join(obstacles[:_OBSTACLES_LISTED] + [f"and {more} more"] * (more > 0))
+        if has_shard_map(module):
+            listed += (
+                "\nA shard_map runs only if the program is partitioned. `notes` says why this one was not."
+            )
         return Emitted(tuple(emitter.kernels), UnsupportedError(f"{module.name} cannot run:\n  {listed}"))
 
     passed = len(module.passed_parameters)

@@ -26,3 +26,8 @@ def test_only_collectives_with_another_device_are_left(others):
     expected = 4 * x + np.tile(x.reshape(others, -1).sum(0), others)
     for found in (c.run(x, on="simulator"), xlab.evaluate(c.steps[0].before, x)):
         np.testing.assert_array_equal(found, expected)
+
+
+def test_a_pmap_over_one_device():
+    function, x = jax.pmap(lambda x: lax.psum(x, "i") + lax.axis_index("i"), "i"), np.ones((1, 2), "float32")
+    np.testing.assert_array_equal(xlab.explore(function, x).run(x, on="simulator"), x)

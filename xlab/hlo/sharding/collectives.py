@@ -18,7 +18,7 @@ from xlab.errors import UnsupportedError
 from xlab.hlo import ops
 from xlab.hlo.module import Attributes, Computation, Instruction, Module
 from xlab.hlo.numerics import convert
-from xlab.hlo.sharding.annotations import CONSTRAINT, axis_sizes, stated_count, target_of
+from xlab.hlo.sharding.annotations import CONSTRAINT, partition_count, stated_count, target_of
 from xlab.hlo.sharding.mesh import MeshAxes, axes_in, merged, position
 from xlab.hlo.sharding.text import read_groups
 from xlab.hlo.types import F32, type_of
@@ -120,13 +120,13 @@ def is_collective(instruction: Instruction) -> bool:
 
 
 def is_on_one_device(module: Module) -> bool:
-    """Whether it has collectives, and a mesh that leaves them nobody to talk to."""
-    has_collectives = any(map(is_collective, module.instructions()))
-    return (
-        has_collectives
-        and set(axis_sizes(module).values()) == {1}
-        and stated_count(module, "replica_count") == 1
-    )
+    """Whether it has collectives, and neither they nor its shardings know of any device but the first."""
+    found = [each.op for each in module.instructions() if is_collective(each)]
+    attributes = (dict(op.attributes) for op in found if isinstance(op, ops.Opaque) and op.opcode in KINDS)
+    groups = {each.get("replica_groups") or each.get("source_target_pairs") for each in attributes}
+    if not found or not groups <= {"{{0}}", "{{0,0}}"}:
+        return False
+    return partition_count(module) == stated_count(module, "replica_count") == 1
 
 
 def mark(devices: int) -> Attributes:
