@@ -1,4 +1,4 @@
-// The line above every view that names the costliest scope and the costliest line.
+// The line above every view that names the costliest scope, line and collective.
 
 import { button, fill, h } from "./dom.js";
 import { placeOfLine, placeOfNode, selectPlace, walk } from "./parts.js";
@@ -30,7 +30,7 @@ export function costliest(session) {
     const urgent = !session.state.edits.length; // a what-if's own figures come first
     const answer = await session.ask("costliest", {}, { isWanted, urgent }).catch(() => null);
     if (!answer || !isWanted() || answer === drawn) return;
-    const { title, caption, scopes, line } = (drawn = answer);
+    const { title, caption, scopes, line, collective } = (drawn = answer);
     const chips = scopes.flatMap(({ path, label, share }, n) => {
       const find = (/** @type {Attribution} */ { tree }) =>
         placeOfNode(walk(tree).find((node) => isSame(node.path, path)) ?? tree);
@@ -46,6 +46,11 @@ export function costliest(session) {
           line.label,
           line.share,
           opener("source", (costs) => placeOfLine(costs, line.line)),
+        ),
+      collective && h("span.dim", "and of the collectives"),
+      collective &&
+        chip(collective.label, collective.size, () =>
+          session.selectInstruction(collective.id, { view: "mesh" }),
         ),
     );
     element.title = caption;

@@ -412,6 +412,7 @@ interface Queries {
       caption: string;
       scopes: { path: string[]; label: string; share: string }[];
       line: { line: number; label: string; share: string } | null;
+      collective: { id: number; label: string; size: string } | null;
     },
   ];
   listing: [{}, SourceFile[]];

@@ -64,6 +64,7 @@ def test_a_page_holds_the_findings_and_their_variants(page, tmp_path):
 def test_a_program_near_its_floor_says_so(page, tmp_path):
     explorer = exported(page, tmp_path, xlab.explore(jnp.exp, array(f32, 1 << 24)))
     expect(open_tab(explorer, "Advice")).to_contain_text("No findings")
+    expect(explorer.get_by_role("tab", name="Mesh")).to_have_count(0)
 
 
 def test_a_dump_opens_xlabs_fusion_beside_xlas(page, tmp_path):

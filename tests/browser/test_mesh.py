@@ -1,11 +1,8 @@
 """The Mesh view, in a notebook and in an exported page."""
 
-import jax.numpy as jnp
 import pytest
 from playwright.sync_api import expect
 
-import xlab
-from benchmarks.sharded import accidental_gather
 from tests.browser.lab import open_tab, settled
 from tests.browser.test_page import exported
 from tests.frontend.dumps.samples import opened
@@ -22,7 +19,10 @@ sharded
 
 
 def test_a_sharding_and_the_mesh_can_be_changed(notebook):
-    explorer = open_tab(notebook.explorer(SHARDED), "Mesh")
+    explorer = notebook.explorer(SHARDED)
+    explorer.locator(".xlab-costliest").get_by_role("button", name="all-to-all").click()
+    expect(explorer.locator(".xlab-cause")).to_contain_text("that reshape cannot keep dimension 2 split")
+    expect(explorer.locator(".xlab-cause .xlab-python")).to_contain_text("jnp.tanh(x).reshape")
     expect(explorer.locator(".xlab-transfer")).to_have_count(3)
     open_tab(explorer, "Arguments and results").get_by_role("button", name="x", exact=True).click()
     explorer.get_by_label("Dimension 0").select_option(label="model")
@@ -42,12 +42,11 @@ def test_a_sharding_and_the_mesh_can_be_changed(notebook):
     expect(open_tab(explorer, "What-if").locator(".xlab-head .xlab-python")).to_have_text(code)
 
 
-@pytest.mark.parametrize("compiler", ["xlab", "XLA"])
-def test_one_click_gives_the_line_and_the_op_that_forced_a_collective(page, tmp_path, compiler):
-    function, arguments = accidental_gather(128)
-    history = xlab.explore(function, *arguments) if compiler == "xlab" else opened("accidental_gather")
-    explorer = open_tab(exported(page, tmp_path, history), "Mesh")
+def test_one_click_gives_the_line_and_the_op_that_forced_a_collective(page, tmp_path):
+    explorer = exported(page, tmp_path, opened("accidental_gather"))
     rows, cause = explorer.locator("tr.xlab-costed"), explorer.locator(".xlab-cause")
+    explorer.locator(".xlab-costliest").get_by_role("button", name="all-to-all").click()
+    expect(cause).to_contain_text("the reshape at sharded.py:")
     rows.last.click()
     expect(cause).to_contain_text("sort at sharded.py:")
     rows.first.click()
@@ -59,9 +58,3 @@ def test_one_click_gives_the_line_and_the_op_that_forced_a_collective(page, tmp_
     expect(explorer.locator(".xlab-collective.xlab-selected")).to_have_count(1)
     expect(explorer.locator(".xlab-details .xlab-pieces svg")).to_have_count(2)
     expect(settled(explorer).locator(".xlab-problem")).to_have_count(0)
-
-
-def test_a_program_for_one_device_has_no_mesh(page, tmp_path):
-    explorer = exported(page, tmp_path, xlab.explore(jnp.exp, jnp.ones(4)))
-    expect(explorer.get_by_role("tab", name="Advice")).to_be_visible()
-    expect(explorer.get_by_role("tab", name="Mesh")).to_have_count(0)

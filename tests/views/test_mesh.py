@@ -40,8 +40,9 @@ def test_each_device_is_drawn_with_the_piece_that_it_holds(c, spec):
         assert each.get("fill") == colours[index]
 
 
-def test_a_large_mesh_takes_a_small_drawing(c):
-    large = c.what_if(mesh={"data": 512, "model": 1})
+def test_a_large_mesh_takes_a_small_drawing():
+    large = xlab.explore(lambda x: -x, np.ones((1024, 128), "float32"))
+    large = large.what_if(mesh={"data": 512}, shardings={"x": "P('data')"})
     assert ask(large, "pieces", sizes=[1024], spec="P('data')")["markup"].count("<rect") == 32 + 512
     assert "512 pieces of f32[2,128]" in str(ask(large, "mesh")["arrays"])
 

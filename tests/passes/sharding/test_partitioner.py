@@ -103,8 +103,9 @@ def test_a_split_bias_is_gathered_and_the_activation_stays():
 def test_advice_and_the_explorer_name_an_accidental_collective():
     x = jax.ShapeDtypeStruct((4096, 3, 4096), "float32", sharding=on(None, None, "a"))
     c = xlab.explore(lambda x: x.reshape(4096, -1) * 2, x)
-    (finding,) = c.advice()
-    assert finding.kind == "collective" and "that reshape" in finding.problem and finding.saved_us is None
+    finding, unused_axis = c.advice()
+    assert finding.kind == "collective" and "that reshape" in finding.problem and finding.saved_us > 0
+    assert "is replicated along 'b'" in unused_axis.problem
     (kernel,) = (each for each in c.kernels if each.name == c.rows("collectives")[0]["collective"])
     facts = dict(details.instruction(c._subject(), kernel.instruction.id)["facts"])
     assert "that reshape" in facts["why"] and "uncalibrated" in facts["links"]

@@ -51,8 +51,8 @@ def lanes(record: Record) -> Lanes:
         tip = format_time(each.end_us - each.start_us)
         tip += f", of which {format_time(each.exposed_us)} is exposed" * is_collective
         tip += f"; the first of {each.launches:,} launches" * (each.launches > 1)
-        shares = (x / total for x in (each.start_us, each.end_us, each.exposed_us))
-        bars.append(Bar(each.id, each.name, is_collective, *shares, tip))
+        start, end, exposed = (x / total for x in (each.start_us, each.end_us, each.exposed_us))
+        bars.append(Bar(each.id, each.name, is_collective, start, end, exposed, tip))
     loops = list(_later_trips(bars, [each.launches for each in spans]))
     return Lanes(f"One run on one device, as predicted for {record.target}", bars, loops, total)
 
@@ -87,8 +87,8 @@ def _in_order(record: Record) -> Lanes:
             begun[each.id] = slot, computed
             slot, computed = slot + 1, computed + (each.id not in collectives)
             ended[each.id] = slot, computed
-        elif each.opcode.endswith("-done") and (start := table.writer(each.id).id) in collectives:
-            ended[start] = slot, computed
+        elif each.opcode.endswith("-done") and (id := table.writer(each.id).id) in collectives:
+            ended[id] = slot, computed
     bars = []
     for id, (first, before) in begun.items():
         start, end, beside = first / slot, ended[id][0] / slot, ended[id][1] - before

@@ -7,9 +7,10 @@ from typing import Any
 
 from xlab.hlo.source import Frame
 from xlab.record.attribution import Share, grouped, shares
+from xlab.record.collectives import explained_collectives
 from xlab.record.places import Scope
 from xlab.record.scopes import ScopeNode, scope_tree
-from xlab.record.wording import location
+from xlab.record.wording import format_bytes, location
 from xlab.views.places.scale import Scale
 from xlab.views.source import code
 from xlab.views.subject import Subject
@@ -71,7 +72,7 @@ def _node(node: ScopeNode[Share]) -> dict[str, Any]:
 
 
 def costliest(subject: Subject) -> dict[str, Any]:
-    """For the line above every view: the costliest scope, after those around it, and the costliest line."""
+    """For the line above every view: the costliest scope, after those around it, line and collective."""
     scale, every = Scale(subject), shares(subject.record)
     weight, total = scale.total, scale.total(every)
     node, scopes = scope_tree(every), list[dict[str, Any]]()
@@ -87,6 +88,7 @@ def costliest(subject: Subject) -> dict[str, Any]:
         key = max(lines, key=lambda each: weight(lines[each]))
         number, frame = line_numbers(subject)[key]
         line = {"line": number, "label": location(frame), "share": f"{weight(lines[key]) / total:.0%}"}
+    sent = max(explained_collectives(subject.record), key=lambda each: each.cost, default=None)
     known = ", of what is known" * any(map(scale.is_floor, every))
     caption = f"{scale.title}, as shares of one run{known}"
     return {
@@ -94,4 +96,5 @@ def costliest(subject: Subject) -> dict[str, Any]:
         "caption": caption,
         "scopes": scopes,
         "line": line,
+        "collective": sent and {"id": sent.id, "label": sent.kind, "size": format_bytes(sent.bytes)},
     }

@@ -130,7 +130,7 @@ def _figures(first: Record, second: Record, is_ours: bool) -> list[dict[str, Any
         moved = _bytes_moved(first, sides[0]), _bytes_moved(second, sides[1])
         is_alike = _hidden(first, sides[0]) == _hidden(second, sides[1])
         figures = [
-            change("kernels", format_count, *map(len, sides)),
+            change("kernels", format_count, len(sides[0]), len(sides[1])),
             change("bytes moved", format_bytes, *moved, floors, is_alike),
         ]
     if is_ours and first.target != second.target:
@@ -158,12 +158,12 @@ def _communication(first: Record, second: Record) -> Iterator[dict[str, Any]]:
     sides = explained_collectives(first), explained_collectives(second)
     if not any(sides):
         return
-    yield change("collectives", format_count, *map(len, sides)) | {"trend": 0}
-    sizes = (sum(each.bytes * each.launches for each in side) for side in sides)
-    yield change("bytes in collectives", format_bytes, *sizes)
+    yield change("collectives", format_count, len(sides[0]), len(sides[1])) | {"trend": 0}
+    before, after = (sum(each.bytes * each.launches for each in side) for side in sides)
+    yield change("bytes in collectives", format_bytes, before, after)
     if all(each.exposed_us is not None for side in sides for each in side):
-        waits = (sum((each.exposed_us or 0) * each.launches for each in side) for side in sides)
-        yield change("exposed", format_time, *waits)
+        waited, waits = (sum((each.exposed_us or 0) * each.launches for each in side) for side in sides)
+        yield change("exposed", format_time, waited, waits)
 
 
 def _devices_sharing(record: Record) -> int:
