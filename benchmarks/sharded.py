@@ -2,9 +2,11 @@
 
 Each function gives a jitted function and its arguments' shapes for a scale n: 1 is small enough to check, and
 128 is a real size. With `--results FILE`, JAX runs the small ones on eight CPU devices, for the tests.
+With `--devices 512`, it instead times the compiler on a GPT step that is fully sharded over that many.
 """
 
 import argparse
+import time
 
 import jax
 import jax.numpy as jnp
@@ -175,12 +177,46 @@ XLA = {
 
 
 def ratios(name):
-    """Bytes in collectives, and scratch, as multiples of XLA's. A loop's body counts once."""
+    """Bytes in collectives, and scratch, as multiples of XLA's, and the predicted share of communication that
+    is exposed. A loop's body counts once."""
     function, args = PROGRAMS[name](128)
     c = xlab.explore(function, *args, options=xlab.Options(target="h100"))
-    moved = sum(row["bytes"] for row in c.rows("collectives"))
+    moved, exposed, total = (
+        sum(row[key] for row in c.rows("collectives")) for key in ("bytes", "exposed_us", "predicted_us")
+    )
     scratch = sum(each.size for each in c.buffers.allocations if each.role == "scratch")
-    return moved / XLA[name][0], scratch / XLA[name][1]
+    return moved / XLA[name][0], scratch / XLA[name][1], exposed / total
+
+
+def gpt_grad(devices):
+    """The 12-layer step, with the same batch on each device, and every weight and gradient split by rows."""
+    from benchmarks.programs import PROGRAMS
+
+    gpt = PROGRAMS["gpt_grad"]
+    dtype, layers, batch, *sizes = gpt.large
+    args = [each.spec for each in gpt.args(dtype, layers, batch * devices, *sizes)]
+    if devices == 1:
+        return xlab.trace(gpt.fn, *args)
+    rows = NamedSharding(AbstractMesh((devices,), ("data",), (AxisType.Auto,)), P("data"))
+
+    def step(*arrays):
+        """JAX takes uneven pieces in a constraint, though not on an argument."""
+        loss, *gradients = gpt.fn(*lax.with_sharding_constraint(arrays, rows))
+        return loss, *lax.with_sharding_constraint(gradients, rows)
+
+    return xlab.trace(step, *args)
+
+
+def compile_times(devices, rounds=3):
+    """The least seconds of CPU that the passes take for one device, and for many, compiled in turn."""
+    modules, seconds = [gpt_grad(1), gpt_grad(devices)], []
+    for module in modules * rounds:
+        started = time.process_time()
+        compiled = xlab.compile(module, xlab.Options(target="h100"))
+        seconds.append(time.process_time() - started)
+    if compiled.failure or not compiled.rows("collectives"):
+        raise RuntimeError(compiled.failure or compiled.notes[0])
+    return min(seconds[::2]), min(seconds[1::2])
 
 
 def write_results(path):
@@ -197,13 +233,21 @@ def write_results(path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results")
-    if path := parser.parse_args().results:
-        return write_results(path)
+    parser.add_argument("--devices", type=int)
+    given = parser.parse_args()
+    if given.results:
+        return write_results(given.results)
+    if given.devices:
+        one, many = compile_times(given.devices)
+        return print(
+            f"gpt_grad: {one:.1f} s for one device, {many:.1f} s for {given.devices}: {many / one:.2f}"
+        )
     table = {name: ratios(name) for name in PROGRAMS}
-    table["geometric mean"] = np.exp(np.log(list(table.values())).mean(0))
-    print("| Program | Bytes in collectives | Scratch |\n|---|---|---|")
-    for name, (moved, scratch) in table.items():
-        print(f"| {name} | {moved:.2f} | {scratch:.2f} |")
+    print("| Program | Bytes in collectives | Scratch | Communication that is exposed |\n|---|---|---|---|")
+    for name, (moved, scratch, exposed) in table.items():
+        print(f"| {name} | {moved:.2f} | {scratch:.2f} | {exposed:.0%} |")
+    moved, scratch, _ = np.exp(np.log(list(table.values())).mean(0))
+    print(f"| geometric mean | {moved:.2f} | {scratch:.2f} | |")
 
 
 if __name__ == "__main__":

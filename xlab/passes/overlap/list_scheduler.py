@@ -5,6 +5,7 @@ that has yet to run. To *hoist* an instruction is to run it ahead of the frontie
 alive from there to its position.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -120,20 +121,21 @@ class Problem:
         """For each start, how much of the kernels' work may be done before it, if none is to wait for it.
 
         Collectives queue, so one is also due early enough to let the next begin in time. A kernel that
-        serves one collective alone is due before that.
+        serves one collective alone is due before that. A reduction is due as soon as it is ready, since its
+        result is no larger than the operand that it frees.
         """
         work = list(accumulate(0 if each in self.dones else us for each, us in enumerate(self.times)))
         due: dict[int, float] = {}
-        following = float("inf")
+        following = math.inf
         for position in reversed(range(len(work))):
             users = self.users[position]
             if position in self.barriers:
-                following = float("inf")
+                following = math.inf
             elif position in self.dones:
                 following = due[position] = min(work[position], following) - self.times[position]
             elif len(users) == 1 and users[0] in due and not is_done(self.instructions[position]):
                 due[position] = due[users[0]] - self.times[position]
-        return due
+        return due | {x: -math.inf for x in self.dones if self.instructions[x].op.calls}
 
 
 def _costs(computation: Computation, aliasing: Aliasing, liveness: Liveness) -> dict[Value, int]:
@@ -171,7 +173,7 @@ class _Run:
         problem, now = self.problem, self.streams.now
         ready = sorted(each for each in self.ready if each < barrier)
         for each in ready:
-            if each in problem.views or self.running.get(each, float("inf")) <= now:
+            if each in problem.views or self.running.get(each, math.inf) <= now:
                 return each
         choice = self.frontier
         if choice in problem.dones:
@@ -182,8 +184,10 @@ class _Run:
         us = problem.times[choice]
         if self.streams.free > self.running.get(choice, now + us):
             return choice
-        due = [x for x in ready if problem.due.get(x, float("inf")) < self.work + us]
-        return self._first_with_room(sorted(due, key=problem.due.__getitem__), choice)
+        due = [x for x in ready if problem.due.get(x, math.inf) < self.work + us]
+        return self._first_with_room(
+            sorted(due, key=lambda x: (x not in problem.dones, problem.due[x])), choice
+        )
 
     def _first_with_room(self, positions: Iterable[int], otherwise: int) -> int:
         for each in islice(positions, _TRIES):

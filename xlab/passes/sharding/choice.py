@@ -12,8 +12,8 @@ from xlab.passes.sharding.factors import Assignment, Factors
 from xlab.passes.sharding.moves import elements_moved, scattered, unused_prefix
 from xlab.passes.sharding.wide_sums import rounded_in, summing_type
 
-#: A card does about a thousand multiply-adds in the time that one byte takes to reach the next card.
-_BYTES_PER_OPERATION = 1e-3
+#: An H100 does about 1,600 multiply-adds, of 16 bits or of 32, while one such element goes to the next card.
+_OPERATIONS_PER_ELEMENT = 1600
 #: Of an op with more arrays than this, only the largest take turns at choosing first.
 _LEADERS = 3
 
@@ -25,7 +25,7 @@ def choose(
 
     def cost(assignment: Assignment) -> float:
         operations = math.prod(-(-size // count(assignment.get(n, ()))) for n, size in enumerate(rule.sizes))
-        total = operations * _BYTES_PER_OPERATION
+        total = operations / _OPERATIONS_PER_ELEMENT * rule.arrays[0].element_type.bytes
         for number, (shape, given) in enumerate(zip(rule.arrays, shardings, strict=True)):
             own = rule.sharding(number, assignment)
             if number >= rule.operands:

@@ -4,8 +4,8 @@ Where the program adds two totals, each device adds its own parts first, and one
 
     all-reduce(a) + all-reduce(b)    ->    all-reduce(a + b)
 
-So the partitioner leaves a sum open if it is only on its way to an add. XLA's counterparts are
-AllReduceReassociate and ReduceScatterReassociate.
+So the partitioner leaves a sum open if it is only on its way to an add; or to a transpose, which can then
+fold into the product before it. XLA's counterparts are AllReduceReassociate and ReduceScatterReassociate.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ from xlab.passes.sharding.causes import Causes
 from xlab.passes.sharding.device import Device, Piece
 from xlab.passes.sharding.wide_sums import rounded_in, roundings
 
-_ADDS = ("add", "subtract")
+_LINEAR = ("add", "subtract", "transpose")
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,9 @@ class Partial:
 
 
 def summands(computation: Computation) -> set[int]:
-    """The values whose only use is in an add, perhaps after transposes."""
-    uses, found = computation.use_counts(), set[int]()
-    for each in reversed(list(computation)):
-        if each.opcode in _ADDS or (isinstance(each.op, ops.Transpose) and each.id in found):
-            found.update(id for id in each.operands if uses[id] == 1 and id != computation.root_id)
-    return found
+    """The values whose only use is in an op that a sum can stay open through."""
+    uses, operands = computation.use_counts(), (x.operands for x in computation if x.opcode in _LINEAR)
+    return {id for each in operands for id in each if uses[id] == 1} - {computation.root_id}
 
 
 def still_partial(device: Device, user: Instruction, operands: Sequence[Partial]) -> Partial | None:
