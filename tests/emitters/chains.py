@@ -10,6 +10,8 @@ import numpy as np
 from xlab.cost.targets import TARGETS, write_target
 
 f32 = jnp.float32
+#: The rates of a card on which every skipped tile pays.
+SLOW_ARITHMETIC = {"bytes_per_us": 1e6, "operations_per_us": 500.0}
 
 
 def slow_memory(folder, name="h100", multiprocessors=4, **rates):
@@ -34,6 +36,11 @@ MASKS = {
     "padded rows": lambda i, j, length, segment: (i >= j) & (i < length),
     "documents": lambda i, j, length, segment: segment(i) == segment(j),
 }
+#: These have gaps, and are drawn apart, in place of one of those.
+GAPPY = {
+    "first tokens": lambda i, j, length, segment: ((abs(i + 180 - j) < 20) | (j < 3)) & (i != length),
+    "blocks": lambda i, j, length, segment: (i // 64 + j // 64) % 4 == 0,
+}
 SCORES = {
     "plain": lambda s, i, j: s,
     "capped": lambda s, i, j: 3 * jnp.tanh(s / 3),
@@ -46,22 +53,25 @@ WEIGHTS = {
 }
 
 
-def attention(mask, score, weight, fill):
+def attention(mask, score, weight, fill, is_added=False, drops=False):
     """Grouped heads: q is [batch, rows, heads, group, depth]."""
 
     def attend(q, k, v, lengths, segments):
         i, j = jnp.arange(q.shape[1])[:, None], jnp.arange(k.shape[1])
         s = jnp.einsum("bqhgd,bkhd->bhgqk", q, k, preferred_element_type=f32) * q.shape[-1] ** -0.5
         s = SCORES[score](s, i, j)
-        if MASKS[mask]:
-            on = MASKS[mask](
+        if find := (MASKS | GAPPY)[mask]:
+            on = find(
                 i,
                 j,
                 lengths[:, None, None],
                 lambda at: segments[:, : at.size].reshape(-1, *[1][at.ndim - 1 :], *at.shape),
             )
-            s = jnp.where(on if on.ndim == 2 else on[:, None, None], s, fill)
-        return jnp.einsum("bhgqk,bkhd->bqhgd", WEIGHTS[weight](s).astype(v.dtype), v)
+            on = on if on.ndim == 2 else on[:, None, None]
+            s = s + jnp.where(on, 0, fill) if is_added else jnp.where(on, s, fill)
+        p = WEIGHTS[weight](s)
+        p = jnp.where((7 * i + 13 * j) % 10 > 0, p / 0.9, 0) if drops else p
+        return jnp.einsum("bhgqk,bkhd->bqhgd", p.astype(v.dtype), v)
 
     return attend
 
@@ -95,14 +105,18 @@ def random_attention(seed):
     )
     lengths = jnp.array([pick.randrange(1, columns) for _ in range(batch)])
     segments = jnp.asarray(np.sort(np.random.default_rng(seed).integers(0, 4, (batch, columns))), jnp.int32)
-    function, arguments = attention(*choices, fill), [q, k, v, lengths, segments]
+    more = random.Random(f"more {seed}")
+    if more.random() < 0.3:
+        choices[0], fill = more.choice([*GAPPY]), more.choice((-1e30, -1e9))
+    choices += fill, more.random() < 0.4, more.random() < 0.25
+    function, arguments = attention(*choices), [q, k, v, lengths, segments]
     if pick.random() < 0.5:
         function, arguments = with_gradients(function), [*arguments, dy]
     return (
         function,
         arguments,
         pick.choice(("h100", "h100", "h100", "a100")),
-        (*choices, fill, dtype.dtype.name, q.shape, v.shape),
+        (*choices, dtype.dtype.name, q.shape, v.shape),
     )
 
 

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 import xlab
-from tests.emitters.chains import attention, errors, normal, random_attention, slow_memory, with_gradients
+from tests.emitters.chains import (
+    SLOW_ARITHMETIC,
+    attention,
+    errors,
+    normal,
+    random_attention,
+    slow_memory,
+    with_gradients,
+)
 from tests.emitters.check import PLACES
 from xlab.runtime.card import why_no_gpu
 
@@ -17,9 +25,9 @@ def chains_in(compiled):
     return [each.plan for each in compiled.kernels if each.emitter == "chain"]
 
 
-def check(function, arguments, folder, card="h100", places=PLACES, **options):
+def check(function, arguments, folder, card="h100", places=PLACES, rates=None, **options):
     """No further from the result in f32 than twice what XLA is, or than a rounding to bf16."""
-    options = xlab.Options(target=slow_memory(folder, card), **options)
+    options = xlab.Options(target=slow_memory(folder, card, **rates or {}), **options)
     compiled = xlab.compile(xlab.trace(function, *arguments), options)
     theirs = errors(jax.jit(function)(*arguments), function, arguments)
     for place in places:
@@ -35,7 +43,8 @@ SEEDS = (2, 4, 7, 9, 13, 15, 16) if why_no_gpu() else range(60)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_masks_scores_sizes_and_gradients(seed, tmp_path):
     function, arguments, card, _ = random_attention(seed)
-    compiled = check(function, arguments, tmp_path, card, places=PLACES[-1:], force_chains=True)
+    rates = SLOW_ARITHMETIC if seed % 2 else None
+    compiled = check(function, arguments, tmp_path, card, PLACES[-1:], rates, force_chains=True)
     assert chains_in(compiled)
 
 

@@ -3,9 +3,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import xlab
-from tests.emitters.chains import errors, f32, normal, slow_memory
+from tests.emitters.chains import SLOW_ARITHMETIC, errors, f32, normal, slow_memory
 from tests.emitters.check import PLACES
 from tests.emitters.test_chain import chains_in, check
 
@@ -41,8 +42,7 @@ def skipping(compiled):
 
 
 def forced(function, arguments, tmp_path):
-    """On a card so slow at arithmetic that every skipped tile pays."""
-    card = slow_memory(tmp_path, bytes_per_us=1e6, operations_per_us=500.0)
+    card = slow_memory(tmp_path, **SLOW_ARITHMETIC)
     return xlab.compile(xlab.trace(function, *arguments), xlab.Options(target=card, force_chains=True))
 
 
@@ -91,3 +91,18 @@ def test_an_added_array_hides_tiles_and_still_counts_as_a_bias(tmp_path):
     lowest = jnp.finfo(bf16).min
     mask = jnp.where(jnp.arange(272) < 40, bias, lowest).at[3].set(lowest)
     assert skipping(check(attend, [q, k, v, mask], tmp_path)) == [True]
+
+
+@pytest.mark.parametrize("empty_row", [-1, 70])
+def test_the_gap_between_a_window_and_the_first_tokens_is_skipped(empty_row, tmp_path):
+    def attend(q, k, v):
+        i, j = jnp.arange(len(q))[:, None], jnp.arange(len(k))
+        is_seen = ((abs(i + 430 - j) < 20) | (j < 3)) & (i != empty_row)
+        return jax.nn.softmax(jnp.where(is_seen, scores(q, k), -1e30)).astype(bf16) @ v
+
+    q, k, v = normal(0, bf16, (80, 16), (520, 16), (520, 16))
+    compiled = check(attend, [q, k, v], tmp_path)
+    (plan,) = chains_in(compiled)
+    assert plan.chain.skips_gaps(plan.schedule)
+    rows = np.asarray(compiled.run(*map(np.asarray, (q, k, v.at[200].set(np.nan)))), f32)
+    assert np.isnan(rows[70]).any() == (empty_row == 70), "only an empty row reads the gap"

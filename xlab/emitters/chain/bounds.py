@@ -67,7 +67,10 @@ def classify(chain: Chain, schedule: ChainSchedule, mask: Mask) -> Kernel:
 
 
 def bound(chain: Chain, schedule: ChainSchedule, mask: Mask) -> Kernel:
-    """A tile is needed if the mask is on anywhere in it, or if a residue along n is not zero there."""
+    """A tile is needed if the mask is on anywhere in it, or if a residue along n is not zero there.
+
+    A kernel that skips gaps gets a third number, which is 1 if it must take every tile after all.
+    """
     writer, space, steps = _writer(chain, schedule), chain.space, schedule.steps
     doubted = list(dict.fromkeys(each.value for each in mask.residues if each.per == "column"))
     places, per_tile = (space.sizes["n"], schedule.n) if doubted else (steps, 1)
@@ -77,6 +80,10 @@ def bound(chain: Chain, schedule: ChainSchedule, mask: Mask) -> Kernel:
 
     # Both ends are maxima, so the first tile is counted from the far end.
     ends = [writer.full(name, 0, S32, axes) for name in ("from_end", "from_start")]
+    skips_gaps = chain.skips_gaps(schedule)
+    takes_all = (
+        _too_large(writer, mask) if measured_shares(chain, mask) else writer.full("takes_all", 0, S32, axes)
+    )
     with writer.nested() as body:
         classes = scratch_at("classes", *map(as_expr, class_variables(chain, mask)), as_expr(row), tile)
         kind = writer.add(ops.Load("kind", classes.masked(inside), fill=0), S32, axes)
@@ -93,22 +100,26 @@ def bound(chain: Chain, schedule: ChainSchedule, mask: Mask) -> Kernel:
             used = {x.id: given[x.id] for x in space.cone(term, given) if x.id in given}
             residue = ops.Map(writer.name("residue"), access, tuple(used.items()), fill=0)
             name = writer.add(residue, space.graph[term.id].leaves[0].element_type, axes)
-            needed = writer.apply("needed", "or", needed, writer.converted(name, PRED))
+            counts = writer.converted(name, PRED)
+            needed = writer.apply("needed", "or", needed, counts)
+            if skips_gaps:
+                writer.apply(takes_all, "maximum", takes_all, writer.converted(counts, S32))
         needed = writer.converted(needed, S32)
         for name, distance in zip(ends, (steps - tile, tile + 1), strict=True):
             counted = writer.add(ops.Index(writer.name("distance"), distance), S32, axes)
             writer.apply(name, "maximum", name, writer.apply(counted, "multiply", counted, needed))
     writer.body.append(ops.For(piece, tuple(body)))
-    if measured_shares(chain, mask):
-        everything = writer.apply(
-            "everything", "multiply", _too_large(writer, mask), writer.full("all", steps, S32, axes)
-        )
+    if skips_gaps or mask.limit:
+        everything = writer.apply("everything", "multiply", takes_all, writer.full("all", steps, S32, axes))
         for name in ends:
             writer.apply(name, "maximum", name, everything)
     from_end, stop = (writer.add(ops.Reduce(f"most_{x}", x, opcode="maximum"), S32, ["one"]) for x in ends)
     first = writer.apply("first", "subtract", writer.full("steps", steps, S32, ["one"]), from_end)
     grid = [*bound_variables(chain, mask), row]
-    for which, name in enumerate((writer.apply(first, "minimum", first, stop), stop)):
+    numbers = [writer.apply(first, "minimum", first, stop), stop]
+    if skips_gaps:
+        numbers.append(writer.add(ops.Reduce("must_take_all", takes_all, opcode="maximum"), S32, ["one"]))
+    for which, name in enumerate(numbers):
         writer.body.append(ops.Store(scratch_at("bounds", *map(as_expr, grid), as_expr(which)), name))
     return _laid_out(writer.kernel("bound", grid, WARP))
 

@@ -11,7 +11,8 @@ from enum import IntEnum
 import numpy as np
 
 from xlab.cost.accesses import Placed
-from xlab.emitters.chain.masks import Mask, sample
+from xlab.emitters.chain.masks import Mask, sample, with_gaps_filled
+from xlab.emitters.chain.plan import Chain
 from xlab.emitters.chain.schedule import ChainSchedule
 from xlab.emitters.chain.space import Space
 from xlab.hlo import ops
@@ -26,8 +27,9 @@ class Treatment(IntEnum):
     UNKNOWN = 3
 
 
-def treatments(space: Space, mask: Mask, schedule: ChainSchedule, row: int) -> np.ndarray:
+def treatments(chain: Chain, mask: Mask, schedule: ChainSchedule, row: int) -> np.ndarray:
     """Of each tile in one row of tiles, in the first batch."""
+    space = chain.space
     has_rows = "m" in space.axes_of(mask.predicate.index)
     places = {
         "m": row * schedule.m + np.arange(schedule.m if has_rows else 1)[:, None],
@@ -42,7 +44,7 @@ def treatments(space: Space, mask: Mask, schedule: ChainSchedule, row: int) -> n
             is_known = False
     tiles = is_on.reshape(-1, schedule.steps, schedule.n)
     needed, whole = np.asarray(tiles.any((0, 2))), tiles.all((0, 2))
-    visited = np.maximum.accumulate(needed) & np.maximum.accumulate(needed[::-1])[::-1]
+    visited = needed if chain.skips_gaps(schedule) else with_gaps_filled(needed)
     kinds = np.where(whole, Treatment.WHOLE, Treatment.MASKED) if is_known else Treatment.UNKNOWN
     return np.where(visited, kinds, Treatment.SKIPPED)
 

@@ -70,7 +70,7 @@ def find_mask(space: Space, loops: Sequence[Loop]) -> Mask | None:
         _mask(space, folds, x, on) for x in dict.fromkeys(_predicates(space, folds)) for on in (True, False)
     )
     found = [each for each in masks if each and not (space.outer and each.may_go_back(folds))]
-    return min(found, key=lambda x: (tile_shares(space, x, 128, 128)[0], bool(x.limit)), default=None)
+    return min(found, key=lambda x: (tile_shares(space, x, 128, 128, True)[0], bool(x.limit)), default=None)
 
 
 def _mask(space: Space, folds: Loop, predicate: Placed, on: bool) -> Mask | None:
@@ -93,13 +93,24 @@ def limited_operands(space: Space, mask: Mask) -> list[Placed]:
     )
 
 
-def tile_shares(space: Space, mask: Mask, m: int, n: int) -> tuple[float, float]:
+def may_have_gaps(space: Space, mask: Mask) -> bool:
+    """Between a row's first needed tile and its last. An array of rows by columns may have any pattern."""
+    arrays = (each for each in space.cone(mask.predicate) if each.id not in space.region.ids)
+    if any(len(space.axes_of(each.index)) == 2 for each in arrays):
+        return True
+    return tile_shares(space, mask, 64, 64, True)[0] < 0.9 * tile_shares(space, mask, 64, 64)[0]
+
+
+def tile_shares(space: Space, mask: Mask, m: int, n: int, skips_gaps: bool = False) -> tuple[float, float]:
     """The parts of all tiles that a kernel visits, and that it must mask. Data is taken to mask nothing."""
     rows = max(_SAMPLED_ELEMENTS // (len(_SAMPLED_ROWS) * space.sizes["n"]), 3)
     classes = tile_classes(space, mask, m, n, rows)
-    needed = classes > 0
-    visited = np.maximum.accumulate(needed, 1) & np.maximum.accumulate(needed[:, ::-1], 1)[:, ::-1]
+    visited = classes > 0 if skips_gaps else with_gaps_filled(classes > 0)
     return float(visited.mean()), float((visited & (classes < 2)).mean())
+
+
+def with_gaps_filled(needed: np.ndarray) -> np.ndarray:
+    return np.maximum.accumulate(needed, -1) & np.maximum.accumulate(needed[..., ::-1], -1)[..., ::-1]
 
 
 def tile_classes(space: Space, mask: Mask, m: int, n: int, most_rows: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from xlab.cost.graph import Region
 from xlab.cost.hardware import VECTOR_BYTES
 from xlab.cost.refusals import Refused
 from xlab.emitters.chain.loops import Fold, Loop, Shift, find_loops
-from xlab.emitters.chain.masks import Mask, find_mask
+from xlab.emitters.chain.masks import Mask, find_mask, may_have_gaps
 from xlab.emitters.chain.schedule import CHUNK_DEPTH, ChainSchedule
 from xlab.emitters.chain.space import MAX_HELD, Hero, Space
 from xlab.emitters.matmul.arrays import find_boxes, is_aligned_vector
@@ -128,6 +128,13 @@ class Chain:
     def mask_under(self, schedule: ChainSchedule) -> Mask | None:
         """A walk that is split or short skips nothing."""
         return self.mask if schedule.parts == 1 and schedule.steps > 2 else None
+
+    def skips_gaps(self, schedule: ChainSchedule) -> bool:
+        return schedule.specialized and bool(self.mask_under(schedule)) and self._has_gaps
+
+    @cached_property
+    def _has_gaps(self) -> bool:
+        return bool(self.mask and may_have_gaps(self.space, self.mask))
 
     def tracks(self, fold: Fold, shift: Shift) -> bool:
         """Whether a fold is itself the running maximum that a shift needs."""

@@ -33,7 +33,7 @@ def scratch_at(array: str, *index: Expr) -> Access:
 def if_unmasked(kernel: Kernel, access: Access) -> int:
     """What a kernel would read of `classes` or `bounds` if its mask were on everywhere."""
     steps = kernel.all(Scratch)["classes"].sizes[-1]
-    return 2 if access.array == "classes" else steps * access.index.results[-1].constant
+    return 2 if access.array == "classes" else steps * (access.index.results[-1].constant == 1)
 
 
 def class_variables(chain: Chain, mask: Mask) -> list[Variable]:
@@ -73,7 +73,8 @@ def _arrays(chain: Chain, schedule: ChainSchedule) -> Iterator[tuple[str, Elemen
     if mask := chain.mask_under(schedule):
         rows = class_rows(chain, mask, schedule)
         yield "classes", S32, [*(each.extent for each in class_variables(chain, mask)), rows, schedule.steps]
-        yield "bounds", S32, [*(each.extent for each in bound_variables(chain, mask)), rows, 2]
+        numbers = 3 if chain.skips_gaps(schedule) else 2
+        yield "bounds", S32, [*(each.extent for each in bound_variables(chain, mask)), rows, numbers]
         if shares := measured_shares(chain, mask):
             yield "too_large", S32, [*(each.extent for each in bound_variables(chain, mask)), shares]
     if schedule.parts > 1:

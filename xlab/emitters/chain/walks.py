@@ -25,6 +25,8 @@ from xlab.tiles.program import Shared, Tile
 
 #: A tile's class, where its mask is on everywhere.
 WHOLE = 2
+#: 1 while a block goes back for the tiles that it skipped.
+SWEEP = Variable("sweep", 0, 1)
 
 
 class Walk:
@@ -86,7 +88,7 @@ class Walk:
         if not doubted:
             return writer.body.append(loop)
 
-        sweep, again, votes = Variable("sweep", 0, 1), Variable("again", 0, 1), ops.Slot(writer.name("votes"))
+        again, votes = Variable("again", 0, 1), ops.Slot(writer.name("votes"))
         writer.declared[votes.ring] = Shared(Tile(S32, (("warp", self.schedule.warps[0]),)))
         with writer.nested() as voting:
             doubt, *others = self.doubts(mask)
@@ -94,7 +96,7 @@ class Walk:
                 writer.apply(doubt, "or", doubt, other)
             voting += [ops.Vote(votes, doubt), ops.Tally(again, votes), ops.Let(start, as_expr(stop))]
             voting.append(_when(as_expr(again), 1, 1, [ops.Let(stop, as_expr(first) + steps)]))
-        writer.body.append(ops.For(sweep, (loop, _when(as_expr(sweep), 0, 0, voting))))
+        writer.body.append(ops.For(SWEEP, (loop, _when(as_expr(SWEEP), 0, 0, voting))))
 
     def switched(self, mask: Mask, on: bool) -> dict[int, str]:
         return {mask.predicate.id: self.writer.constant("on" if on else "off", mask.on == on, PRED)}

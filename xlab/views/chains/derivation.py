@@ -35,7 +35,7 @@ _PASSES = {"Recomputed": "chain-finder"} | {rule: rule for rule in (_FORWARD_RES
 _EFFECTS: dict[ChainRule, str] = {
     "factor-out": "The factor is applied after the loop, so the sum need not wait.",
     "running-maximum": "The sum starts before u is known. It is repaired when top, the largest y, grows.",
-    "skip-tiles": "The loop goes from the first needed tile to the last, and masks only where it must.",
+    "skip-tiles": "The loop takes the tiles that are needed, and masks only where it must.",
 }
 _FOLDS = {"add": "sum", "maximum": "max", "minimum": "min"}
 

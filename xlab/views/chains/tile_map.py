@@ -31,7 +31,7 @@ def tile_map(subject: Subject, id: int) -> Json:
     if not (shown := min(count, MOST_ROWS, MOST_ELEMENTS // (schedule.m * sizes["n"]))):
         return nothing | {"notes": [f"The mask's rows are too long to draw, at {sizes['n']:,} elements."]}
     rows = np.linspace(0, count - 1, shown).round().astype(int)
-    kinds = np.stack([treatments(chain.space, mask, schedule, row) for row in rows])
+    kinds = np.stack([treatments(chain, mask, schedule, row) for row in rows])
     shares = {each: float((kinds == each).mean()) for each in reversed(Treatment) if each in kinds}
     sampled = f"Of its {count:,} rows of tiles, {shown:,} are drawn and counted." * (shown < count)
     return {

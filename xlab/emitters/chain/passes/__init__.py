@@ -1,6 +1,7 @@
 """The tile passes of a chain. It may have several loops and products, so each operand has its own ring."""
 
 from xlab.emitters.chain.passes.block_order import order_blocks
+from xlab.emitters.chain.passes.gaps import skip_gaps
 from xlab.emitters.chain.passes.overlap import overlap_products
 from xlab.emitters.chain.passes.pipelining import pipeline_loads
 from xlab.emitters.chain.passes.specialization import specialize_warps
@@ -15,6 +16,7 @@ PASSES: Passes = {
     "pipeline": pipeline_loads,
     "specialize-warps": specialize_warps,
     "overlap-products": overlap_products,
+    "skip-gaps": skip_gaps,
     "allocate-shared-memory": allocate_shared_memory,
     "insert-barriers": insert_barriers,
 }
