@@ -78,8 +78,8 @@ def test_ptx_assembles(kind, seed, target, tmp_path):
 
 
 SIDES = """
-a = bf16[528,64] parameter(0)
-b = bf16[64,{n}] parameter(1)
+a = bf16[528,320] parameter(0)
+b = bf16[320,{n}] parameter(1)
 x = {side}[528,{n}] parameter(2)
 y = bf16[528,{n}] parameter(3)
 p = bf16[528,{n}] dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
@@ -92,7 +92,7 @@ ROOT sum = bf16[528,{n}] add(scaled, y)
 @pytest.mark.parametrize(
     ("side", "n", "tuning"),
     [
-        ("bf16", 128, {"tile": "128x128x64", "cluster": 1}),
+        ("bf16", 128, {"tile": "128x128x64", "cluster": 1, "stages": 3}),
         ("f32", 104, {"tile": "128x128x64", "resident": 2, "stages": 2}),
         ("s8", 128, {"tile": "64x64x64", "cluster": 2}),
     ],

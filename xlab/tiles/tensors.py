@@ -46,6 +46,13 @@ class Tensor:
             argument, element_bytes, self.sizes, self.strides, box, line_bytes, self.start * element_bytes
         )
 
+    def vector_map(self, argument: int, element_bytes: int, count: int) -> TensorMap:
+        """For a tile of one axis, which is not swizzled."""
+        box = (*[1] * (len(self.sizes) - 1), count)
+        return TensorMap(
+            argument, element_bytes, self.sizes, self.strides, box, 0, self.start * element_bytes
+        )
+
 
 @dataclass(frozen=True)
 class RaggedTensor(Tensor):
@@ -132,19 +139,19 @@ class Boxed:
     runs: tuple[int, int]
 
 
-def as_tensor(id: int, sizes: tuple[int, ...], index: IndexingMap, line: Expr, minor: Expr) -> Boxed | None:
-    """An access whose memory runs along the variable `minor`, with a line for each value of `line`."""
+def as_tensor(id: int, sizes: tuple[int, ...], index: IndexingMap, *axes: Expr) -> Boxed | None:
+    """An access whose memory runs along the last of these variables, in lines along any before it."""
     address = linearize(index.results, sizes)
     strides = dict(address.terms)
-    lowest = [_lowest_digit(address, axis) for axis in (line, minor)]
-    if index.constraints or lowest[0] is None or lowest[1] is None or strides[lowest[1]] != 1:
+    lowest = [digit for axis in axes if (digit := _lowest_digit(address, axis))]
+    if index.constraints or len(lowest) < len(axes) or strides[lowest[-1]] != 1:
         return None
-    coordinates = [*(atom for atom in strides if atom not in lowest), lowest[0], lowest[1]]
+    coordinates = [*(atom for atom in strides if atom not in lowest), *lowest]
     if any(atom.low for atom in coordinates):
         return None
     extents = tuple(atom.high + 1 for atom in coordinates)
     tensor = Tensor(id, extents, tuple(strides[atom] for atom in coordinates), address.constant)
-    return Boxed(tensor, indexing_map((), map(as_expr, coordinates)), (_run(lowest[0]), _run(lowest[1])))
+    return Boxed(tensor, indexing_map((), map(as_expr, coordinates)), (_run(lowest[0]), _run(lowest[-1])))
 
 
 def as_im2col(

@@ -13,6 +13,7 @@ from dataclasses import replace
 from xlab.cost.graph import Region
 from xlab.cost.hardware import LINE_BYTES, REGISTER_BYTES, WARP, aligned
 from xlab.cost.model import RESERVED_SHARED_BYTES, resident_blocks
+from xlab.emitters.chain.columns import staged_columns
 from xlab.emitters.chain.masks import reads_data
 from xlab.emitters.chain.model import ChainModel
 from xlab.emitters.chain.plan import Array, Chain, ChainPlan, chains_of
@@ -34,6 +35,7 @@ from xlab.record.plans import Launch
 from xlab.record.tensor_maps import TensorMap
 from xlab.tiles.layouts import MMA_ROWS, Swizzled
 from xlab.tiles.schedule import launch_registers, role_registers
+from xlab.tiles.tensors import Tensor
 
 #: The lengths of a step, and a block's rows with the blocks that share a multiprocessor.
 STEPS = (128, 96, 64, 32, 16)
@@ -173,7 +175,8 @@ def _registers(chain: Chain, schedule: ChainSchedule) -> int:
         terms = sum(2 * chain.passes(fold.hero) - 1 for fold in loop if fold.hero.other)
         if schedule.overlaps:  # Those of the step before have a place of their own.
             terms += sum(chain.passes(fold.hero) for fold in loop if fold.hero.other)
-        beside = max(terms, 2 * len(chain.column_inputs) * schedule.specialized)
+        by_threads = len(chain.column_inputs) - len(staged_columns(chain, schedule))
+        beside = max(terms, 2 * by_threads * schedule.specialized)
         step = len(chain.products_in(loop)) * schedule.n // 2 + beside * schedule.n // 8
         most = max(most, sum(sums) + step + sum(held))
     sides = sum(_tile_bytes(chain, schedule, each) for each in chain.staged(schedule).values())
@@ -199,6 +202,9 @@ def _shared_bytes(chain: Chain, schedule: ChainSchedule) -> int:
         else:
             copies = chunks * (schedule.stages if schedule.blocks and varies else 1)
         total += copies * _tile_bytes(chain, schedule, each)
+    total += sum(
+        schedule.stages * schedule.n * x.type.bytes for x in staged_columns(chain, schedule).values()
+    )
     if schedule.engine_stores:
         total += sum(_tile_bytes(chain, schedule, each) for each in _engine_outputs(chain))
     return total
@@ -232,4 +238,7 @@ def _tensor_maps(chain: Chain, schedule: ChainSchedule) -> tuple[TensorMap, ...]
         line_bytes = Swizzled.widest(along * each.type.bytes).line_bytes
         argument = arguments.index(each.at.id)
         maps.append(each.boxed.tensor.tensor_map(argument, each.type.bytes, lines, line_bytes))
+    for each in staged_columns(chain, schedule).values():
+        assert each.boxed and isinstance(each.boxed.tensor, Tensor)
+        maps.append(each.boxed.tensor.vector_map(arguments.index(each.at.id), each.type.bytes, schedule.n))
     return tuple(dict.fromkeys(maps))

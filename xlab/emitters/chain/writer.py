@@ -10,6 +10,7 @@ import ml_dtypes
 from xlab.analysis.affine import Expr, Variable, as_expr, variable
 from xlab.analysis.indexing_map import Constraint, IndexingMap, indexing_map
 from xlab.cost.accesses import Placed
+from xlab.emitters.chain.columns import staged_columns
 from xlab.emitters.chain.plan import Array, Chain
 from xlab.emitters.chain.schedule import ChainSchedule
 from xlab.emitters.chain.space import Hero
@@ -158,7 +159,7 @@ class Writer:
 
     def fetch(self, at: Placed) -> None:
         """Read what a value needs from memory ahead of its map, while the products are still under way."""
-        staged = self.chain.staged(self.schedule)
+        staged = self.chain.staged(self.schedule) | staged_columns(self.chain, self.schedule)
         for each in (x for x in self.space.cone(at) if x.id not in self.values):
             if array := staged.get(each):
                 name = self.name("c", each)

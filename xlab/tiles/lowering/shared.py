@@ -39,10 +39,11 @@ class Stage:
             slot.ring, ring.tile.type, ring.stages * elements, ring.offset
         )
         self.start = state.scalar(slot.position % ring.stages * elements)
-        self.lines, self.width = ring.tile.shape[0], ring.layout.line_bytes // self.size
+        self.lines, self.width = math.prod(ring.tile.shape[:-1]), ring.layout.line_bytes // self.size
 
     def plain(self, position: Sequence[Expr | int]) -> Expr:
-        return as_expr(self.layout.plain(position[0], position[1], self.lines, self.size))
+        line = position[0] if position[1:] else 0
+        return as_expr(self.layout.plain(line, position[-1], self.lines, self.size))
 
     def places(self, own: dict[str, Expr], offsets: Sequence[Position]) -> list[Scalar]:
         """Where the elements lie that are at these distances from a thread's `own`.
@@ -160,10 +161,13 @@ def _boxes(
     """A box for each panel of the `share`th `lines` lines: its map, corner, offsets and place in the ring."""
     tensor, code = state.kernel.declared[str(access.array)], state.code
     assert isinstance(tensor, Tensor | Im2col)
-    arguments = [*code.inputs, *(id for id, _ in code.outputs)]
-    map = tensor.tensor_map(arguments.index(tensor.of), stage.size, lines, stage.layout.line_bytes)
-    for along in range(0, stage.tile.shape[1], stage.width):
-        first = (share * lines, as_expr(along))
+    argument, shape = [*code.inputs, *(id for id, _ in code.outputs)].index(tensor.of), stage.tile.shape
+    if len(shape) == 1 and isinstance(tensor, Tensor):
+        map = tensor.vector_map(argument, stage.size, shape[0])
+    else:
+        map = tensor.tensor_map(argument, stage.size, lines, stage.layout.line_bytes)
+    for along in range(0, shape[-1], map.box[-1]):
+        first = (share * lines, as_expr(along))[-len(shape) :]
         index = access.index.substitute(dict(zip(stage.tile.variables.values(), first, strict=True)))
         corner, offsets = (
             [state.scalar(x).resize(stage.start.type) for x in each] for each in tensor.corner(index.results)
@@ -174,13 +178,13 @@ def _boxes(
 def _runs(state: Registers, stage: Stage, tile: Tile) -> list[tuple[Scalar, list[Position]]]:
     """This thread's elements as vectors along a line, each with its place."""
     layout = state.spread(tile)
-    count = next((x.size for x in layout.registers if x.axis == layout.axes[1] and x.stride == 1), 1)
+    count = next((x.size for x in layout.registers if x.axis == layout.axes[-1] and x.stride == 1), 1)
     count = math.gcd(count, VECTOR_BYTES // stage.size)
-    starts = [each for each in layout.offsets if each[1] % count == 0]
+    starts = [each for each in layout.offsets if each[-1] % count == 0]
     places = stage.places(layout.origin(state.position), starts)
     return [
-        (place, [(line, along + n) for n in range(count)])
-        for place, (line, along) in zip(places, starts, strict=True)
+        (place, [(*line, along + n) for n in range(count)])
+        for place, (*line, along) in zip(places, starts, strict=True)
     ]
 
 
@@ -188,7 +192,12 @@ def _as_matrices(state: Registers, tile: Tile, *units: Unit) -> _Matrices | None
     """None if the layout does not fit, or if the kernel uses none of the `units` that came with it."""
     layout, size = state.spread(tile), tile.type.bytes
     uses_unit = any(isinstance(op, ops.Dot) and op.unit in units for op in ops.walk(state.kernel.body))
-    if not uses_unit or size > REGISTER_BYTES or tile.type is PRED or len(layout.threads) < 2:
+    if (
+        not uses_unit
+        or size > REGISTER_BYTES
+        or tile.type is PRED
+        or min(len(layout.threads), len(tile.axes)) < 2
+    ):
         return None
     (lines, along), (quad, group), packed = layout.axes, layout.threads[:2], REGISTER_BYTES // size
     if quad == Digit(along, QUAD, packed) and group[:2] == (lines, 8):

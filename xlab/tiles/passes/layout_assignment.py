@@ -17,7 +17,7 @@ from dataclasses import replace
 
 import networkx
 
-from xlab.cost.hardware import REGISTER_BYTES
+from xlab.cost.hardware import REGISTER_BYTES, VECTOR_BYTES
 from xlab.tiles import ops
 from xlab.tiles.layouts import Accumulator, Factors, Fragments, Layout, Swizzled, Vectors
 from xlab.tiles.passes.main_loop import dot_of
@@ -42,7 +42,8 @@ def assign_layouts(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
 
 
 def swizzle_for(tile: Tile) -> Swizzled:
-    return Swizzled.widest(tile.shape[-1] * tile.type.bytes)
+    """A tile of one axis has no lines to meet in a bank, and is not swizzled."""
+    return Swizzled.widest(tile.shape[-1] * tile.type.bytes if tile.axes[1:] else VECTOR_BYTES)
 
 
 def _fixed_by_hardware(kernel: Kernel, schedule: Schedule) -> dict[str, Layout]:

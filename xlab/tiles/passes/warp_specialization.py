@@ -14,8 +14,8 @@ every warp of the *consumer* is done with it. The producer needs few registers, 
 The consumer leaves a product in flight while it starts the next, so the tensor cores never stand idle. It
 cannot if the next product overwrites registers that this one uses.
 
-The epilogue's side inputs have a ring and mbarriers of their own, and the producer asks for them after a
-tile's last step.
+The epilogue's side inputs have a ring and mbarriers of their own, and the producer asks for what fits in
+it between a tile's steps. The blocks end their tiles together, so asking then would swamp the memory.
 
 In a *cluster*, neighbouring blocks need the same tile of one operand. Each fetches a share and *multicasts*
 it, which spares the L2 cache. A stage is then empty only once all the cluster's consumers have let it go.
@@ -66,7 +66,8 @@ def specialize_warps(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
             ops.TensorLoad(replace(each.target, position=position), sources[each.value], full, multicast)
         )
 
-    sides, epilogue = _side_inputs(kernel, main, schedule, new)
+    fetching, epilogue = _side_inputs(kernel, main, schedule, new)
+    early, late = _spread(fetching, main, schedule)
 
     def release(position: Expr) -> ops.Arrive:
         return ops.Arrive(ops.Slot("empty", position), everywhere=clustered)
@@ -91,7 +92,7 @@ def specialize_warps(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
 
     few, many = role_registers(schedule) or (None, None)
     placing = [op for op in main.before if isinstance(op, ops.Let)]
-    producer = (*opening, *main.rebuilt(placing, producing, (*sides, *counting)))
+    producer = (*opening, *main.rebuilt(placing, (*producing, *early), (*late, *counting)))
     consumer = (*opening, *main.rebuilt(main.before, inside, (*after, *counting)), *main.last)
     roles = (
         ops.Role("producer", warps, GROUP_WARPS, producer, few, one_thread=True),
@@ -127,3 +128,21 @@ def _side_inputs(
     if not chunks:
         return fetching, using
     return (replace(chunks, body=fetching),), (replace(chunks, body=using),)
+
+
+def _spread(fetching: ops.Ops, main: MainLoop, schedule: Schedule) -> tuple[ops.Ops, ops.Ops]:
+    """The fetches that go between the steps, and those left for after them.
+
+    The first waits until the producer is a whole ring into its tile, when the last tile's epilogue is over.
+    """
+    room = schedule.steps - schedule.stages
+    if not fetching or not (count := min(schedule.side_stages, max(room, 0))):
+        return (), fetching
+    chunks = fetching[0] if isinstance(fetching[0], ops.For) else None
+    early = []
+    for number in range(count if chunks else 1):
+        step = schedule.stages + number * room // count
+        body = ops.substitute(chunks.body, {chunks.variable: as_expr(number)}) if chunks else fetching
+        early.append(ops.When((Constraint(main.step, step, step),), body))
+    is_left = chunks and count < chunks.variable.extent
+    return tuple(early), (replace(chunks, start=as_expr(count)),) if chunks and is_left else ()

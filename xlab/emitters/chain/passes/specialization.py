@@ -9,7 +9,9 @@
 
 Both roles keep the kernel's loops and its scalars, and each counts the tiles that have passed through a ring.
 Every ring has its own mbarriers, so an operand is awaited just before its first product, and let go just
-after its last. The consumers' warp groups never wait for one another. While one is at its exponentials,
+after its last. Only the small rings of a step's column inputs share theirs.
+
+The consumers' warp groups never wait for one another. While one is at its exponentials,
 another has the tensor cores.
 """
 
@@ -32,9 +34,9 @@ def specialize_warps(kernel: Kernel, plan: ChainPlan) -> list[Kernel]:
     roles, warps = _Roles(kernel, schedule.stages), schedule.warps[0]
     new: dict[str, Declaration] = {}
     for name in roles.loaded:
-        stages = schedule.stages if name in roles.counts else 1
+        stages = schedule.stages if roles.leader(name) in roles.counts else 1
         new[f"{name}_tiles"] = replace(kernel.all(Shared)[f"{name}_tiles"], stages=stages)
-        new[f"{name}_full"] = Mbarriers(stages, 1)
+        new[f"{roles.leader(name)}_full"] = Mbarriers(stages, 1)
         if name in roles.counts:
             new[f"{name}_empty"] = Mbarriers(stages, warps)
     for vote in (op for op in ops.walk(kernel.body) if isinstance(op, ops.Vote)):
@@ -55,16 +57,26 @@ def _loaded_in(body: ops.Ops) -> list[str]:
 
 
 class _Roles:
-    """`counts` has a variable for each operand that is loaded more than once."""
+    """`counts` has a variable for each operand that is loaded more than once.
+
+    The first of the `columns` leads them: its mbarriers and its count serve them all.
+    """
 
     def __init__(self, kernel: Kernel, stages: int) -> None:
         self.kernel, self.stages = kernel, stages
         self.loaded = _loaded_in(kernel.body)
-        again = _loaded_in(tuple(op for op in kernel.body if isinstance(op, ops.Nest)))
+        self.columns = [name for name in self.loaded if len(kernel.tiles[name].axes) == 1]
+        again = map(self.leader, _loaded_in(tuple(op for op in kernel.body if isinstance(op, ops.Nest))))
         self.counts = {name: Variable(f"{name}_count", 0, _MOST_TILES - 1) for name in again}
 
+    def group(self, name: str) -> list[str]:
+        return self.columns if name in self.columns else [name]
+
+    def leader(self, name: str) -> str:
+        return self.group(name)[0]
+
     def slot(self, name: str, kind: str, shift: int = 0) -> ops.Slot:
-        return ops.Slot(f"{name}_{kind}", as_expr(self.counts.get(name, 0)) + shift)
+        return ops.Slot(f"{name}_{kind}", as_expr(self.counts.get(self.leader(name), 0)) + shift)
 
     def advance(self, name: str) -> list[ops.Op]:
         return [ops.Let(self.counts[name], as_expr(self.counts[name]) + 1)] if name in self.counts else []
@@ -74,12 +86,13 @@ class _Roles:
         for op in body:
             match op:
                 case ops.Load(name, source):
-                    full = self.slot(name, "full")
+                    group, full = self.group(name), self.slot(self.leader(name), "full")
                     if name in self.counts:
                         found.append(ops.Wait(self.slot(name, "empty", -self.stages)))
-                    found.append(ops.Arrive(full, self.kernel.tiles[name].bytes))
+                    if name == group[0]:
+                        found.append(ops.Arrive(full, sum(self.kernel.tiles[x].bytes for x in group)))
                     found.append(ops.TensorLoad(self.slot(name, "tiles"), source, full))
-                    found += self.advance(name)
+                    found += self.advance(group[0]) if name == group[-1] else []
                 case ops.For() | ops.When() if inside := self.producer(op.body):
                     found.append(replace(op, body=inside))
                 case ops.Let(variable) if variable.name not in ("kind", "inside"):
@@ -92,7 +105,8 @@ class _Roles:
         found = [replace(op, body=self.consumer(op.body)) if isinstance(op, ops.Nest) else op for op in body]
         while load := next((op for op in reversed(found) if isinstance(op, ops.Load)), None):
             at = max(n for n, op in enumerate(found) if op is load)
-            found[at:] = self.guarded(tuple(found[at + 2 :]), load.result)
+            rest, name = tuple(found[at + 2 :]), load.result
+            found[at:] = self.guarded(rest, name) if name == self.leader(name) else rest
         return tuple(x for op in found for x in self.voting(op))
 
     def voting(self, op: ops.Op) -> Iterator[ops.Op]:
@@ -103,9 +117,9 @@ class _Roles:
 
     def guarded(self, body: ops.Ops, name: str) -> ops.Ops:
         """What follows a load, with a wait before the tile's first use, and its release after the last."""
-        plain, staged = ops.Slot(f"{name}_tiles"), self.slot(name, "tiles")
+        staged = {ops.Slot(f"{each}_tiles"): self.slot(each, "tiles") for each in self.group(name)}
         slots = ([slot for x in ops.walk([op]) for slot in ops.pieces(x, ops.Slot)] for op in body)
-        uses = [number for number, each in enumerate(slots) if plain in each]
+        uses = [number for number, each in enumerate(slots) if not staged.keys().isdisjoint(each)]
         waiting = ops.Wait(self.slot(name, "full"))
         if name not in self.counts:
             return (*body[: uses[0]], waiting, *body[uses[0] :])
@@ -115,6 +129,9 @@ class _Roles:
                 for n, x in enumerate(body)
             )
         done = body.index(ops.AwaitDots(0), uses[-1]) if isinstance(body[uses[-1]], ops.Dot) else uses[-1]
-        using = ops.transform(body[uses[0] : done + 1], ops.Slot, lambda x: staged if x == plain else x)
+        if name in self.columns:  # Their reads are then free to mingle with the arithmetic.
+            read = {ops.result_of(body[n]) for n in uses}
+            done = max(n for n, op in enumerate(body) if not read.isdisjoint(ops.operands_of(op)))
+        using = ops.transform(body[uses[0] : done + 1], ops.Slot, lambda x: staged.get(x, x))
         release = (ops.Arrive(self.slot(name, "empty")), *self.advance(name))
         return (*body[: uses[0]], waiting, *using, *release, *body[done + 1 :])

@@ -43,6 +43,7 @@ def stage_operands(kernel: Kernel, plan: ChainPlan) -> list[Kernel]:
 
     loads = (op for op in ops.walk(kernel.body) if isinstance(op, ops.Load) and op.result not in operands)
     sides = {op.result for op in loads if isinstance(kernel.declared.get(str(op.source.array)), Tensor)}
+    columns = {name for name in sides if len(kernel.tiles[name].axes) == 1}
 
     def ring(name: str) -> ops.Slot:
         tile = replace(kernel.tiles[name], layout=None)
@@ -55,6 +56,10 @@ def stage_operands(kernel: Kernel, plan: ChainPlan) -> list[Kernel]:
                 tensor, tile = kernel.declared.get(str(source.array)), kernel.tiles[name]
                 id = tensor.of if isinstance(tensor, Tensor) else int(source.array)
                 new[name] = replace(tile, layout=Vectors(vectors[id, tuple(tile.sizes)]))
+                yield from (op, ops.Write(ring(name), name))
+            case ops.Load(name) if name in columns:
+                new[f"{name}_read"] = replace(kernel.tiles[name], layout=Reduced(sums, "m", plan.schedule.m))
+                new[name] = replace(kernel.tiles[name], layout=Vectors(1))
                 yield from (op, ops.Write(ring(name), name))
             case ops.Load(name) if name in sides:
                 new[f"{name}_read"] = replace(kernel.tiles[name], layout=sums)
@@ -85,10 +90,21 @@ def stage_operands(kernel: Kernel, plan: ChainPlan) -> list[Kernel]:
             case _:
                 yield op
 
-    body = _awaiting(ops.rewrite(kernel.body, change))
+    body = _reading(_awaiting(ops.rewrite(kernel.body, change)), columns)
     if any(isinstance(op, ops.TensorStore) for op in ops.walk(body)):
         body += (ops.AwaitStores(0),)
     return [kernel.updated(body, new)]
+
+
+def _reading(body: ops.Ops, columns: set[str]) -> ops.Ops:
+    """A column input is read from its ring as late as can be, so that it holds few registers."""
+    found, unread = list[ops.Op](), set(columns)
+    for op in body:
+        for name in sorted(each for each in unread if f"{each}_read" in ops.operands_of(op)):
+            found.append(ops.Read(f"{name}_read", ops.Slot(f"{name}_tiles")))
+            unread.remove(name)
+        found.append(replace(op, body=_reading(op.body, unread)) if isinstance(op, ops.Nest) else op)
+    return tuple(found)
 
 
 def _awaiting(body: ops.Ops) -> ops.Ops:
