@@ -153,7 +153,7 @@ def _fitted(chain: Chain, shape: ChainSchedule, tuning: Tuning) -> Iterator[Chai
     shape = replace(shape, blocks=at_once if not chain.loops and chain.tiles(shape) > at_once else None)
     can_store = shape.parts == 1 and bool(_engine_outputs(chain)) and tuning.epilogue != "registers"
     can_read = shape.parts == 1 and bool(chain.staged(replace(shape, engine_reads=True)))
-    depths = range(min(tuning.stages or MAX_STAGES, MAX_STAGES), 1 if chain.loops else 0, -1)
+    depths = range(min(tuning.stages or MAX_STAGES, MAX_STAGES), _least_stages(chain, shape) - 1, -1)
     for stores in [True, False] if can_store and not tuning.epilogue else [can_store]:
         options = (
             replace(shape, stages=each, engine_reads=reads, engine_stores=stores)
@@ -162,6 +162,13 @@ def _fitted(chain: Chain, shape: ChainSchedule, tuning: Tuning) -> Iterator[Chai
         )
         fitting = (x for x in options if _shared_bytes(chain, x) <= room and _registers(chain, x) <= most)
         yield from itertools.islice(fitting, 1)
+
+
+def _least_stages(chain: Chain, schedule: ChainSchedule) -> int:
+    """Where steps overlap, a tile that both begins and ends one is in use for two, while a third arrives."""
+    first = {chain.inputs[x.other] for loop in chain.loops for x in chain.products_in(loop) if x.other}
+    last = {chain.inputs[x.hero.other] for loop in chain.loops for x in loop if x.hero.other}
+    return 1 + bool(chain.loops) + (schedule.overlaps and not first.isdisjoint(last))
 
 
 def _registers(chain: Chain, schedule: ChainSchedule) -> int:
