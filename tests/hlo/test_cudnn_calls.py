@@ -83,3 +83,26 @@ def test_a_second_opinion_has_kernels_for_a_dumps_attention():
     assert xlab.cost_analysis(theirs.steps[-1].after)["flops"] > 2 * 128 * scores * products
     emitters = [each.emitter for each in theirs.second_opinion().kernels]
     assert "chain" in emitters and "no kernel" not in emitters
+
+
+def test_an_images_gradient_in_a_fusion_has_its_weights_reversed():
+    text = """HloModule m, is_scheduled=true
+        body {
+          a = f32[1,6,8] parameter(0)
+          b = f32[3,8,8] parameter(1)
+          ROOT c = f32[1,6,8] convolution(a, b), window={size=3 pad=1_1},
+            dim_labels=b0f_0oi->b0f, convolution_kind=dgrad
+        }
+        ENTRY main {
+          dy = f32[1,6,8] parameter(0)
+          w = f32[3,8,8] parameter(1)
+          ROOT dx = f32[1,6,8] fusion(dy, w), kind=kCustom, calls=body,
+            backend_config={"fusion_backend_config":{"kind":"__cudnn$fusion"}}
+        }"""
+    dy, w = arrays((1, 6, 8), (3, 8, 8))
+    _, backward = jax.vjp(
+        lambda x: lax.conv_general_dilated(x, w, (1,), "SAME", None, None, ("NWC", "WIO", "NWC")), dy
+    )
+    assert xlab.cost_analysis(xlab.parse(text))["flops"] == 2 * 8 * 8 * (6 * 3 - 2)
+    found = xlab.compile(xlab.parse(text)).run(dy, w, on="simulator")
+    np.testing.assert_allclose(found, *backward(dy), atol=0.03)

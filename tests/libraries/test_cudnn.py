@@ -85,6 +85,7 @@ EPILOGUES = {
 }
 NEAR_MISSES = {
     "a rounding midway": lambda y, b, z: ((y + b).astype(jnp.float32) + z).astype(y.dtype),
+    "a measured rounding": lambda y, b, z: z - (z - y * b),
     "a value with two readers": lambda y, b, z: y * jnp.tanh(y),
     "work beside the chain": lambda y, b, z: y * jnp.exp(z),
     "a bias along another axis": lambda y, b, z: y + b[:6, None],

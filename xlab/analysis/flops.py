@@ -133,8 +133,10 @@ def _from_text(op: ops.CustomCall | ops.Opaque, operands: Sequence[Shape], resul
         groups = (int(attributes.get(f"{each}_group_count", 1)) for each in ("feature", "batch"))
         forward = ops.Convolution(input.element_type, window, axes, *groups)  # type: ignore[arg-type]
         return _convolution(forward, input, _first(result) if gradient is None else operands[gradient])
-    if name.startswith("__cudnn$fmha"):
+    if name.startswith("__cudnn$fmha") or name == "convolution":
         defined = definition(op, [Value(ops.Parameter(n, each)) for n, each in enumerate(operands)])
+        if defined is not None and isinstance(defined.op, ops.Convolution):
+            return _convolution(defined.op, operands[0], defined.array)
         return None if defined is None else _products_in(defined)
     match name:
         case "fft":

@@ -1,7 +1,7 @@
 """XLA's calls of cuDNN: convolutions, their gradients, and attention.
 
-Each gives a tuple that ends in a workspace, which nothing reads. Dropout draws cuDNN's own random numbers, so
-attention with it has no definition. Nor have packed, paged or f8 attention, and convolutions of integers.
+A call gives a tuple that ends in a workspace. Dropout draws cuDNN's own random numbers, so attention with it
+has no definition. Nor have packed, paged or f8 attention, and convolutions of integers.
 """
 
 import json
@@ -47,13 +47,18 @@ def _with_workspace(call: Attributes, *results: Value) -> Value:
 # Convolutions. Whatever the direction, the call's attributes are those of the forward one.
 
 
-def _forward(call: Attributes) -> ops.Convolution:
-    type = call.results[0].element_type
-    if not type.is_float or type.bits < 16 or call.word("batch_group_count", "1") != "1":
-        raise ValueError
+def _as_written(call: Attributes) -> ops.Convolution:
     window, axes = values.WINDOW.read(call.word("window")), values.LABELS.read(call.word("dim_labels"))
-    groups = int(call.word("feature_group_count", "1"))
-    return ops.Convolution(type, window, axes, groups, precision=call.words("operand_precision"))
+    features, batch = (int(call.word(f"{each}_group_count", "1")) for each in ("feature", "batch"))
+    precision = tuple(map(str.lower, call.words("operand_precision")))
+    return ops.Convolution(call.results[0].element_type, window, axes, features, batch, precision)
+
+
+def _forward(call: Attributes) -> ops.Convolution:
+    op = _as_written(call)
+    if not op.element_type.is_float or op.element_type.bits < 16 or op.batch_groups > 1:
+        raise ValueError
+    return op
 
 
 def _scaled(call: Attributes, y: Value) -> Value:
@@ -115,10 +120,19 @@ def weight_gradient(call: Attributes, image: Value, gradient: Value) -> Value:
         )
     axes = ConvolutionAxes(f, b, tuple(places), n, c, tuple(positions), i, o, tuple(taps))
     swapped = replace(op, window=tuple(window), axes=axes, feature_groups=1, batch_groups=op.feature_groups)
-    result = Value(swapped, image, gradient)
+    result: Value = Value(swapped, image, gradient)
     if flipped := tuple(axis for axis, each in zip(taps, op.window, strict=True) if each.reversed):
         result = Value(ops.Reverse(flipped), result)
     return _with_workspace(call, _scaled(call, result))
+
+
+def labelled_convolution(call: Attributes, lhs: Value, rhs: Value) -> Value:
+    """In a fusion for cuDNN, a convolution names its direction. An image's gradient implies a reversal."""
+    kind = call.word("convolution_kind" if "convolution_kind" in call else "conv_kind").lower()
+    if kind not in ("fprop", "dgrad", "wgrad") or "sparsity_config" in call:
+        raise ValueError
+    op = _as_written(call)
+    return Value(op, lhs, Value(ops.Reverse(op.axes.kernel_spatial), rhs) if kind == "dgrad" else rhs)
 
 
 # Attention. Inside, an array is [batch, heads of the keys, queries' heads for each, places, features].
@@ -224,6 +238,7 @@ def attention_gradient(
 
 
 DEFINITIONS: dict[str, Definition] = {
+    "convolution": labelled_convolution,
     "__cudnn$convForward": convolution,
     "__cudnn$convBiasActivationForward": fused_convolution,
     "__cudnn$convBackwardInput": image_gradient,

@@ -60,6 +60,9 @@ def with_epilogue(
     most = 0 if graph.direction == "weight gradient" or graph.has_holes else MAX_STEPS
     if last is not region.outputs[0] or len(links) > most:
         return None
+    addends = [(id, step.constant) for step, id in links if step.operation in ("add", "sub")]
+    if len(set(addends)) < len(addends):  # As in (x + a) - a, which measures a rounding.
+        return None
     steps = tuple(step for step, _ in links)
     return replace(graph, epilogue=steps), tuple(id for _, id in links if id is not None)
 
