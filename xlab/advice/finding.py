@@ -11,7 +11,7 @@ from xlab.errors import InvalidInputError
 from xlab.hlo.module import Module
 from xlab.record.places import Place
 from xlab.record.record import Record
-from xlab.record.wording import format_bytes, format_time, location
+from xlab.record.wording import format_bytes, format_time
 
 #: A change is worth telling of if it saves this share of the time, and at least so many microseconds.
 LEAST_SHARE, LEAST_US = 0.05, 3.0
@@ -126,10 +126,7 @@ class Finding:
 
     @property
     def where(self) -> str:
-        place = location(self.place.frame)
-        if not self.scope or place.startswith(f"{self.scope},"):  # A cell's line goes by its function.
-            return place
-        return f"{place}, in {self.scope}" if place else self.scope
+        return self.place.where
 
     @property
     def evidence(self) -> str:

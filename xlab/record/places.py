@@ -22,6 +22,7 @@ from weakref import WeakKeyDictionary
 from xlab.hlo.module import Instruction, Module
 from xlab.hlo.source import Frame, Metadata, is_installed
 from xlab.record.lookup import lookup
+from xlab.record.wording import location
 
 #: "other" is what a program with a gradient does outside of it, such as the optimizer's update.
 Phase = Literal["forward", "backward", "recomputed", "other"]
@@ -46,6 +47,13 @@ class Place:
     scope: Scope = ()
     phase: Phase = "other"
     callees: tuple[str, ...] = ()
+
+    @property
+    def where(self) -> str:
+        line, scope = location(self.frame), "/".join(self.scope)
+        if not scope or line.startswith(f"{scope},"):  # A cell's line goes by its function.
+            return line
+        return f"{line}, in {scope}" if line else scope
 
 
 _PLACES: WeakKeyDictionary[Module, dict[int, Place]] = WeakKeyDictionary()

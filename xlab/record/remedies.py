@@ -38,7 +38,11 @@ def remedy(refusal: Refusal, blocker: Instruction | None) -> str:
     place = blocker and place_of(blocker.metadata)
     if not blocker or not place or not place.frame or refusal.rule in _NOT_THE_PROGRAMS:
         return sentence(refusal.remedy)
-    it = f"the {next(iter(place.callees), blocker.opcode)} at {location(place.frame)}"
+    callees = place.callees or (blocker.opcode,)
+    if callees[0] in place.scope[:1] and place.scope[1:]:  # One line calls a library's whole model.
+        it = f"the {callees[-1]} in {'/'.join(place.scope[1:])}"
+    else:
+        it = f"the {callees[0]} at {location(place.frame)}"
     if refusal.rule in _REMEDIES:
         return _REMEDIES[refusal.rule].format(it=it)
     return f"{sentence(refusal.remedy)} In your code, {blocker.name} is {it}.".lstrip()

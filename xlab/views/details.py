@@ -21,7 +21,7 @@ from xlab.views.graphs.graph import shorten
 from xlab.views.kernels.facts import predicted
 from xlab.views.kernels.figures import flop_facts, repeat_facts
 from xlab.views.mesh.pieces import described
-from xlab.views.source import frame_of, source_line
+from xlab.views.source import place_in, source_line
 from xlab.views.subject import Subject
 
 _LONGEST_LINE = 600
@@ -51,7 +51,7 @@ def instruction(subject: Subject, id: int, snapshot: int | None = None) -> dict[
         "opcode": own.opcode,
         "text": shorten(print_instruction(table.home(id), own, elide_above=16), _LONGEST_LINE),
         "facts": facts,
-        "source": source_line(frame_of(table, own)),
+        "source": source_line(place_in(table, own)),
         "arrays": [described(record, each) for each in _sharded_arrays(record, module, own)],
         "kernel": kernel and {"id": launched, "name": kernel.name},
     }

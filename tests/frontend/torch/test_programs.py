@@ -127,6 +127,7 @@ def test_a_step_with_its_optimizer_is_one_program(make):
     module, train = xlab.trace(training(model), x), training(eager)
     close(state(model), state(eager), 0)
     assert {each.phase for each in places(module).values()} == {"forward", "backward", "other"}
+    assert {x.scope for x in places(module).values()} & {("AdamW",), ("RAdam",), ("SGD",)}
     for _ in range(3):
         close((interpreted(module)(x), state(model)), (train(x), state(eager)))
 
@@ -276,6 +277,7 @@ def test_a_model_on_the_meta_device_is_explored_by_module():
     compiled = xlab.explore(model, x := torch.zeros(8, 2**16))
     assert compiled.buffers.total_bytes > 2**35
     assert any("Sequential" in row["scope"] for row in compiled.rows("scopes"))
+    assert {row["scope"] for row in compiled.rows("kernels")} == {"Sequential[0]", "Sequential[1]"}
     with pytest.raises(xlab.InvalidInputError, match="meta device"):
         compiled(x)
 

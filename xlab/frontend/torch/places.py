@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 from torch.nn.modules import module as modules
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from xlab.frontend.jax.quoting import quoter
 from xlab.hlo.source import Frame, Metadata, is_installed
@@ -48,6 +49,7 @@ class Places:
         #: Every module that was called, or is part of one that was, with its path.
         self.paths: dict[torch.nn.Module, str] = {}
         self._scopes: list[str] = []
+        self._optimizer = ""
         self._forward: dict[int, Origin] = {}
         self._codes: set[CodeType] = set()
         self._outermost: FrameType | None = None
@@ -71,8 +73,13 @@ class Places:
         def leave(*_: Any) -> None:
             del self._scopes[-1:]
 
+        def step(optimizer: torch.optim.Optimizer | None) -> None:
+            self._optimizer = type(optimizer).__name__ if optimizer else ""
+
         self._outermost = outermost
         with (
+            register_optimizer_step_pre_hook(lambda optimizer, *_: step(optimizer)),
+            register_optimizer_step_post_hook(lambda *_: step(None)),
             modules.register_module_forward_pre_hook(outside_dynamo(enter)),
             modules.register_module_forward_hook(outside_dynamo(leave), always_call=True),
         ):
@@ -91,7 +98,12 @@ class Places:
     def _origin(self) -> Origin:
         node, scope = torch._C._current_autograd_node(), "".join(self._scopes[-1:])
         if node is None:
-            origin = Origin(self._stack(), scope, FORWARD if torch.is_grad_enabled() or scope else "{}")
+            is_forward = torch.is_grad_enabled() or scope
+            origin = (
+                Origin(self._stack(), scope, FORWARD)
+                if is_forward
+                else Origin(self._stack(), self._optimizer)
+            )
             # Autograd numbers an op's node just before the op is dispatched.
             self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, origin)
             return origin

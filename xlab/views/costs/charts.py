@@ -12,11 +12,11 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 from xlab.record.lookup import lookup
-from xlab.record.wording import dotted, floored, format_bytes, format_count, format_time, location, plural
+from xlab.record.wording import dotted, floored, format_bytes, format_count, format_time, plural
 from xlab.views.costs import tables
 from xlab.views.kernels.figures import repeats
 from xlab.views.metrics import FIGURES, is_floor
-from xlab.views.source import frame_of
+from xlab.views.source import briefly, place_in
 from xlab.views.subject import Subject
 from xlab.views.what_if.measuring import provenance
 
@@ -258,7 +258,7 @@ def peak(subject: Subject) -> dict[str, Any]:
             "id": each.instructions[0],
             "name": each.name,
             "detail": dotted(
-                str(each.shape), each.role, location(frame_of(table, table[each.instructions[0]]))
+                str(each.shape), each.role, briefly(place_in(table, table[each.instructions[0]]))
             ),
             "bytes": format_bytes(each.size),
             "share": each.size / max(live[0].size, 1),

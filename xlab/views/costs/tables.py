@@ -7,13 +7,14 @@ from typing import Any
 from xlab.record.collectives import explained_collectives
 from xlab.record.edges import kernel_edges, trip_counts
 from xlab.record.lookup import lookup
+from xlab.record.places import Place
 from xlab.record.why import why_between
 from xlab.record.wording import location
 from xlab.views.costs.by_place import lines, scopes
 from xlab.views.kernels.autotuning import autotuning
 from xlab.views.kernels.figures import flops
 from xlab.views.metrics import metrics
-from xlab.views.source import frame_of
+from xlab.views.source import place_in
 from xlab.views.subject import Subject
 
 Rows = list[dict[str, Any]]
@@ -48,7 +49,7 @@ def kernels(subject: Subject) -> Rows:
         {
             "kernel": each.name,
             "emitter": each.emitter,
-            "source": location(frame_of(table, each.instruction)),
+            **_place_columns(place_in(table, each.instruction)),
             "launches": trips.get(each.computation, 1),
             "flops": flops(each),
             "bytes": each.plan.work.bytes_moved,
@@ -64,6 +65,10 @@ def kernels(subject: Subject) -> Rows:
     ]
 
 
+def _place_columns(place: Place) -> dict[str, str]:
+    return {"source": location(place.frame), "scope": "/".join(place.scope)}
+
+
 def edges(subject: Subject) -> Rows:
     """The edges between kernels, costliest first."""
     record, table = subject.record, lookup(subject.record.final)
@@ -77,7 +82,7 @@ def edges(subject: Subject) -> Rows:
             "value": each.value.name,
             "shape": str(each.value.shape),
             "bytes": each.bytes,
-            "source": location(frame_of(table, each.value)),
+            **_place_columns(place_in(table, each.value)),
             "rule": verdict.rule,
             "reason": verdict.reason,
         }

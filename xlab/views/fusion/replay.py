@@ -9,11 +9,12 @@ from xlab.record.decisions import Candidate, Decision
 from xlab.record.edges import Edge, kernel_edges
 from xlab.record.logged import DumpedKernel, LoggedDecision
 from xlab.record.lookup import lookup
+from xlab.record.places import place_of
 from xlab.record.record import Record
 from xlab.record.why import Why, describe_move, move_number, why_between
 from xlab.record.wording import dotted, floored, format_bytes, format_count, format_time, location
 from xlab.views.costs.by_line import written_by_line
-from xlab.views.source import code, frame_of, source_line
+from xlab.views.source import briefly, code, place_in, source_line
 from xlab.views.subject import Subject
 
 _ROWS_LISTED = 100
@@ -78,7 +79,7 @@ def edge(subject: Subject, value: int, reader: int, within: int | None = None) -
         "move": None,
         "edit": None,
         "facts": facts,
-        "source": source_line(frame_of(table, first) if value in table else first.metadata.user_frame),
+        "source": source_line(place_in(table, first) if value in table else place_of(first.metadata)),
     }
     if subject.is_fragment:
         return answer
@@ -148,7 +149,7 @@ def _edge_row(record: Record, edge: Edge, most: float) -> dict[str, Any]:
     reader, outer = edge.readers[0], edge.consumer.instruction
     # XLA's users know a kernel's name, and not those inside it.
     writer = edge.value if record.compiler == "xlab" else edge.producer
-    line = location(frame_of(lookup(record.final), edge.value))
+    line = briefly(place_in(lookup(record.final), edge.value))
     return {
         "value": edge.value.id,
         "reader": reader.id,
