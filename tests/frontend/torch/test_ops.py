@@ -300,6 +300,14 @@ def test_random_ops_have_their_distributions():
     assert found[1].max() < 1 and abs(np.corrcoef(found[0], found[2])[0, 1]) < 0.1
 
 
+def test_a_dropout_mask_has_no_pattern():
+    x = torch.ones(4, 128, 512)
+    signs = xlab.evaluate(xlab.trace(F.dropout, x), x).reshape(512, 512) - 1
+    minors = signs * np.roll(signs, 1, 0) * np.roll(signs, 1, 1) * np.roll(signs, 1, (0, 1))
+    assert abs(signs.mean()) < 0.01 and abs(minors.mean()) < 0.01
+    assert np.linalg.norm(signs, 2) < 2.1 * 512**0.5  # Independent signs give 2 √n.
+
+
 def test_the_manual_lists_the_core_ops_that_are_not_lowered():
     def is_lowered(op):
         is_plain = (

@@ -8,11 +8,11 @@ stay apart. `frontend/torch/attention.py` makes `scaled_dot_product_attention` a
 
 import math
 
+from xlab.frontend.torch.lowering import random
 from xlab.frontend.torch.lowering.call import Call, Lowering, expand, restored, spread, wide, widened
 from xlab.frontend.torch.lowering.products import dot
-from xlab.frontend.torch.lowering.random import bits, fraction
 from xlab.frontend.torch.lowering.reductions import fold
-from xlab.hlo.types import F32, PRED, S32
+from xlab.hlo.types import PRED, S32
 from xlab.hlo.values import Value, iota
 
 
@@ -29,7 +29,7 @@ def _scores(q: Value, k: Value, mask: Value | None, is_causal: bool, scale: floa
 def _dropped(x: Value, seed: Value | None, p: float) -> Value:
     if seed is None:
         return x
-    kept = fraction(bits(seed, 0, x.sizes), F32).compare("GE", p)
+    kept = random.mask(seed, 0, x.sizes, 1 - p)
     return kept.select(x * (1 / (1 - p) if p < 1 else 0), x.filled(0))
 
 

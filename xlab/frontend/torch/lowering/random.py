@@ -11,16 +11,22 @@ import ml_dtypes
 
 from xlab.frontend.torch.lowering.call import Call, Lowering, NotLowered, Operand, spread, wide, widened
 from xlab.hlo import ops
-from xlab.hlo.shapes import Shape, TupleShape
-from xlab.hlo.types import F32, S32, S64, U64, ElementType
-from xlab.hlo.values import Function, Value, constant, iota
+from xlab.hlo.shapes import Shape
+from xlab.hlo.types import F32, S32, S64, U32, U64, ElementType
+from xlab.hlo.values import Function, Value, iota
+
+_GOLDEN = 0x9E3779B97F4A7C15
 
 
 def bits(seed: Value, first: int, sizes: Sequence[int]) -> Value:
-    """A u64 for each element: Threefry of its position, counted from `first`."""
-    state = Value(ops.Concatenate(0), seed.convert(U64).reshape([1]), constant([first], U64))
-    both = TupleShape((state.shape, Shape(U64, tuple(sizes))))
-    return Value(ops.RngBitGenerator("rng_three_fry", both), state).item(1)
+    """A u64 for each element: SplitMix64 of its position, counted from `first`."""
+    start = seed.convert(U64) + (first + 1) * _GOLDEN % 2**64
+    words = iota(U64, [math.prod(sizes)], 0).reshape(sizes) * _GOLDEN + start.broadcast(sizes)
+    return _folded(_folded(_folded(words, 30) * 0xBF58476D1CE4E5B9, 27) * 0x94D049BB133111EB, 31)
+
+
+def _folded(words: Value, shift: int) -> Value:
+    return words ^ words.apply("shift-right-logical", shift)
 
 
 def fraction(words: Value, type: ElementType) -> Value:
@@ -30,10 +36,27 @@ def fraction(words: Value, type: ElementType) -> Value:
     return kept.convert(wide(type)) * 2.0**-digits
 
 
-def _bits(call: Call, generator: Any = None, **_: Any) -> Value:
+def mask(seed: Value, first: int, sizes: Sequence[int], chance: float) -> Value:
+    """True with this chance. Each row and each column gets a key, and an element hashes its two.
+
+    The hash is from MurmurHash3, and takes six 32-bit instructions, which attention can afford in its loop.
+    """
+    if chance >= 1 or not sizes:
+        return fraction(bits(seed, first, sizes), F32).compare("LT", chance)
+    last = len(sizes) - 1
+    rows = bits(seed, first, sizes[:last]).convert(U32).broadcast(sizes, range(last))
+    columns = bits(seed, first + math.prod(sizes[:last]), sizes[last:]).convert(U32).broadcast(sizes, [last])
+    return (_folded((rows ^ columns) * 0x85EBCA6B, 13) * 0xC2B2AE35).compare("LT", int(chance * 2**32))
+
+
+def _draw(call: Call, generator: Any = None, **_: Any) -> tuple[Value, int]:
     if generator is not None or call.type.kind == "complex":
         raise NotLowered
-    return bits(*call.draw(), call.sizes)
+    return call.draw()
+
+
+def _bits(call: Call, **keywords: Any) -> Value:
+    return bits(*_draw(call, **keywords), call.sizes)
 
 
 def _uniform(call: Call, low: float = 0, high: float = 1, **keywords: Any) -> Value:
@@ -53,6 +76,8 @@ def _integers(call: Call, low: int, high: int, **keywords: Any) -> Value:
 
 
 def _bernoulli(call: Call, x: Value, chance: Operand | None = None, **keywords: Any) -> Value:
+    if isinstance(chance, float | int):
+        return mask(*_draw(call, **keywords), call.sizes, chance)
     chances = spread(x if chance is None else chance, F32, call.sizes)
     return fraction(_bits(call, **keywords), F32).compare("LT", chances)
 
