@@ -49,6 +49,13 @@ def test_partial_sums_are_added_before_they_cross(strict_math, count):
     assert found == [("all-reduce", 8)] * count
 
 
+def test_a_total_that_does_not_divide_is_padded_and_scattered():
+    def function(x):
+        return lax.with_sharding_constraint(x.sum(0), on(("a", "b")))
+
+    assert moved(function, ((64, 7), [("a", "b")])) == [("reduce-scatter", 2)]
+
+
 @pytest.mark.parametrize(("shift", "expected"), [(0, ("reduce-scatter", 16)), (1, ("all-reduce", 32))])
 def test_a_sum_of_which_each_device_keeps_its_own_part(shift, expected):
     def body(x):

@@ -129,6 +129,8 @@ class Device:
         """Combine partial results along `axes`, and split the total as far towards `goal` as that can."""
         x, now = partial.value, partial.sharding
         for move in scattered(partial.sizes, axes, now, goal):
+            if not now.dimensions[axis := move.target or 0]:
+                x = resize(x, axis, 0, padded_sizes(partial.sizes, move.after)[axis])
             x, now = self.move(x, now, move, cause, reduction), move.after
         if left := tuple(axis for axis in axes if axis not in now.axes):
             x = self._among("all-reduce", x, x.sizes, left, None, reduction, cause)

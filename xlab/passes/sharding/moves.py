@@ -82,7 +82,9 @@ def scattered(sizes: tuple[int, ...], partial: MeshAxes, start: Sharding, goal: 
     now, moves = list(start.dimensions), []
     for axis, wanted in enumerate(goal.dimensions):
         axes = tuple(takewhile(partial.__contains__, wanted[len(now[axis]) :]))
-        if axes and wanted[: len(now[axis])] == now[axis] and not sizes[axis] % count(now[axis] + axes):
+        # Only a dimension that goes from whole to its last sharding at once can be padded for that.
+        fits = axes == wanted or not sizes[axis] % count(now[axis] + axes)
+        if axes and wanted[: len(now[axis])] == now[axis] and fits:
             now[axis] += axes
             moves.append(Move("reduce-scatter", axes, None, axis, Sharding(tuple(now))))
     return moves
