@@ -127,7 +127,11 @@ export class MeshView {
     );
     if (session.state.edits.length)
       session.load(changes, "comparison", {}, (comparison) =>
-        fill(changes, ...comparison.changes.filter((x) => x.before !== x.after).map(figure)),
+        fill(
+          changes,
+          h("b", comparison.titles.join(" → ")),
+          ...comparison.changes.filter((x) => x.before !== x.after).map(figure),
+        ),
       );
   }
 

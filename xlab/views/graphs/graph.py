@@ -191,6 +191,8 @@ def _crosses_memory(table: Lookup, value: Instruction, reader: Instruction) -> b
     """Whether one kernel writes the value and another, `reader`, reads it."""
     if _FAMILY_OF.get(reader.opcode) == "control" or isinstance(reader.op, ops.Bitcast | ops.Reshape):
         return False
+    if reader.opcode.endswith("-done"):  # It only waits for its start.
+        return False
     while isinstance(value.op, ops.Bitcast | ops.Reshape) and table.fusion_of(value.id) is None:
         value = table.source(value.operands[0])
     writer = table.writer(value.id)
