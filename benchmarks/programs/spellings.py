@@ -182,6 +182,14 @@ def with_sinks(q: Array, k: Array, v: Array, sinks: Array) -> Array:
     return mix(e / (e.sum(-1, keepdims=True) + jnp.exp(sinks - top)), v)
 
 
+@partial(attention, more=lambda b, t, h: [A(f32, h, 1, 1)])
+def sinks_as_a_column(q: Array, k: Array, v: Array, sinks: Array) -> Array:
+    s = jnp.where(causal(q), scores(q, k), -jnp.inf)
+    return mix(
+        jax.nn.softmax(jnp.concatenate([s, jnp.broadcast_to(sinks, (*s.shape[:-1], 1))], -1))[..., :-1], v
+    )
+
+
 @attention
 def dropout(q: Array, k: Array, v: Array) -> Array:
     p = jax.nn.softmax(jnp.where(causal(q), scores(q, k), -jnp.inf))
@@ -264,6 +272,11 @@ def gated_mlp(x: Array, gate: Array, up: Array, down: Array) -> Array:
     return (jax.nn.silu(x @ gate) * (x @ up)) @ down
 
 
+def gated_halves(x: Array, up: Array, down: Array) -> Array:
+    gate, value = jnp.split(x @ up, 2, -1)
+    return (jax.nn.silu(gate) * value) @ down
+
+
 def layer_norm(x: Array, w: Array, bias: Array, gain: Array) -> Array:
     return jax.nn.standardize((x @ w + bias).astype(f32)).astype(bf16) * gain
 
@@ -288,6 +301,14 @@ spelling(
     (300, 48, 16),
     (262144, 256, 64),
     trained=4,
+)
+spelling(
+    "gated_halves",
+    gated_halves,
+    lambda n, h, d: [A(bf16, n, d), W(bf16, d, 2 * h), W(bf16, h, d)],
+    (300, 48, 16),
+    (262144, 256, 64),
+    trained=3,
 )
 spelling(
     "gelu_mlp",

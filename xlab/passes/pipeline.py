@@ -4,6 +4,7 @@ from xlab.hlo.editor import Editor
 from xlab.passes.autotuning import autotune
 from xlab.passes.chains.finder import find_chains
 from xlab.passes.chains.forward_result import use_forward_results
+from xlab.passes.chains.pieces import separate_pieces
 from xlab.passes.chains.preparation import prepare_chains
 from xlab.passes.chains.rules import CHAIN_RULES, allowing
 from xlab.passes.context import Context
@@ -166,6 +167,7 @@ LAYOUT = Pipeline(
 )
 CHAINS = Pipeline(
     "chains",
+    Pass("chain-pieces", separate_pieces, level=2),
     Pass("forward-result", use_forward_results, level=2),
     Pass("chain-preparation", prepare_chains, level=2),
     Pass("chain-finder", find_chains, level=2),

@@ -49,7 +49,7 @@ class ChainModel:
         self.chain, self.space, self.target = chain, chain.space, chain.space.region.target
         region, mask = chain.space.region, chain.mask
         self.bytes_read = sum(node.leaves[0].bytes for node in region.inputs)
-        self.shares = cache(lambda m, n: tile_shares(self.space, mask, m, n) if mask else (1.0, 1.0))
+        self.shares = cache(lambda *tile: tile_shares(self.space, mask, *tile) if mask else (1.0, 1.0))
         self.mask_slots = self._slots([mask.predicate]) + 1 if mask else 0
         #: For each loop, the slots for each element of a step.
         self.slots = [
@@ -151,7 +151,9 @@ class ChainModel:
         return sum(self.space.graph[id].leaves[0].bytes for id in arrays)
 
     def _shares(self, schedule: ChainSchedule) -> tuple[float, float]:
-        return self.shares(schedule.m, schedule.n) if self.chain.mask_under(schedule) else (1.0, 1.0)
+        if not self.chain.mask_under(schedule):
+            return 1.0, 1.0
+        return self.shares(schedule.m, schedule.n, self.chain.skips_gaps(schedule))
 
     def _per_tile(self, schedule: ChainSchedule) -> tuple[float, float, float, float]:
         """One block's flops, issue slots, bytes from the L2 cache, and steps."""

@@ -2,6 +2,7 @@
 
     families        a product's result with what is computed from it, and the kernels that would replace it
     pricing         those kernels against storing it
+    pieces          the pass that parts what the program has joined or cut
     preparation     rewrites that let such a result stay on chip
     forward_result  the rule that takes a gradient's row sum from the forward result
     finder, rules   the passes that choose the chains, and allow the emitter each of its rules

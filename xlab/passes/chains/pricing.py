@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from xlab.analysis.control_flow import launching_computations
 from xlab.analysis.products import extent, product_of
-from xlab.cost.graph import Graph, Region
+from xlab.cost.graph import Graph, Node, Region
 from xlab.cost.refusals import Refused
 from xlab.emitters.chain.search import plan_chain
 from xlab.emitters.chain.space import MAX_HELD
@@ -70,8 +70,12 @@ def families_of(graph: Graph, context: Context) -> list[Family]:
 
 
 def is_large(family: Family) -> bool:
-    """Whether its values take long enough to write and read back for a chain to save what it must."""
-    return 4 * family.stored_bytes / family.graph.target.bytes_per_us > LEAST_SAVING_US
+    return is_worth_pricing(family.seeds[0])
+
+
+def is_worth_pricing(value: Node) -> bool:
+    """Whether it takes long enough to write and read back for a chain to save what it must."""
+    return 4 * value.leaves[0].bytes / value.graph.target.bytes_per_us > LEAST_SAVING_US
 
 
 def is_considered(family: Family, options: Options) -> bool:
@@ -130,7 +134,8 @@ def _weighed(family: Family, kernels: list[tuple[Region, Plan]], context: Contex
     stored = _stored_us([region for region, _ in kernels], context)
     fused = sum(plan.predicted_us for _, plan in kernels)
     priced = Priced(family, tuple(kernels), stored, fused)
-    if stored - fused < max(LEAST_SAVING_US, LEAST_SAVING * stored):
+    # A mask's data may hide tiles, which the price leaves out, so then a smaller part will do.
+    if stored - fused < max(LEAST_SAVING_US, 0 if priced.assumption else LEAST_SAVING * stored):
         sentence = (
             "computing '{name}' again in each kernel that reads it is predicted to take {fused:,.1f} µs, "
             "against {stored:,.1f} µs to store it"
