@@ -389,7 +389,7 @@ class Compilation(History):
     ) -> Compilation:
         if not options.use_spmd_partitioning:
             raise InvalidInputError("shardings change nothing while use_spmd_partitioning is off")
-        module = resharded(self._record.module, shardings, mesh)
+        module = resharded(self._record.module, shardings, mesh, options.use_auto_spmd_partitioning)
         add_inputs(module, inputs_of(self._record.module))
         options = replace(options, fuse=(), split=(), library=(), matmul=(), tuning=(), fdo_profile=())
         target = self._context.target

@@ -68,6 +68,7 @@ def test_replicas_of_a_sharded_program_each_have_their_own_arguments():
     [
         ({"num_partitions": 8}, "asks for 8 partitions, but .* is written for 4"),
         ({"num_replicas": 0}, "a positive whole number"),
+        ({"num_replicas": 2, "use_auto_spmd_partitioning": True}, "needs one replica"),
         ({"device_assignment": [0, 1]}, "lists 2 devices"),
         ({"device_assignment": [0, 1, 1, 2]}, "different cards"),
         ({"topology": {"cards": 4}}, "topology has no 'cards'"),

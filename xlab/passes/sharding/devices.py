@@ -37,7 +37,7 @@ from xlab.hlo.sharding.annotations import (
 from xlab.hlo.sharding.collectives import KINDS, PARTITION_ID
 from xlab.hlo.sharding.mesh import Axis, Mesh, Sharding, other_axes
 from xlab.hlo.sharding.partitioning import partitioning_of, resized
-from xlab.hlo.sharding.text import Annotation, read_groups, write_shardings
+from xlab.hlo.sharding.text import MAX_DEVICES, Annotation, read_groups, write_shardings
 from xlab.hlo.values import Existing, Value
 from xlab.options import Options
 from xlab.passes.call_graph import all_instructions
@@ -58,6 +58,10 @@ def on_devices(module: Module, options: Options) -> Module:
         )
     is_asked = options.num_replicas or options.num_partitions or options.use_auto_spmd_partitioning
     if partitioning_of(module) or _stacked_replicas(module) or not (is_asked or replicas > 1):
+        return module
+    if replicas * partitions > MAX_DEVICES:
+        if is_asked:
+            raise UnsupportedError(f"{replicas * partitions:,} devices are over the limit of {MAX_DEVICES:,}")
         return module
     mesh, shape = mesh_of(module), options.auto_spmd_partitioning_mesh_shape
     if not mesh.names:
@@ -84,12 +88,16 @@ def _counts(module: Module, options: Options) -> tuple[int, int]:
             raise InvalidInputError(
                 f"{name} asks for {wanted} {kind}, but {module.name} is written for {found}"
             )
+    replicas = options.num_replicas or replicas
     partitions = options.num_partitions or (math.prod(shape) if shape else partitions)
-    if options.use_auto_spmd_partitioning and partitions == 1:
+    if shape and math.prod(shape) != partitions:
+        raise InvalidInputError(f"a mesh of shape {shape} does not have num_partitions={partitions} devices")
+    if options.use_auto_spmd_partitioning and (partitions == 1 or replicas > 1):
         raise InvalidInputError(
-            "use_auto_spmd_partitioning needs a mesh, such as auto_spmd_partitioning_mesh_shape=(2, 4)"
+            "use_auto_spmd_partitioning needs one replica and a mesh, such as "
+            "auto_spmd_partitioning_mesh_shape=(2, 4)"
         )
-    return options.num_replicas or replicas, partitions
+    return replicas, partitions
 
 
 def _stacked_replicas(module: Module) -> int | None:

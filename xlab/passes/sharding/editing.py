@@ -38,8 +38,13 @@ _GRID = re.compile(r"(mesh<?\[)([^\]]+)\]")
 _LISTED = 12
 
 
-def resharded(module: Module, shardings: Mapping[Any, Any] | None, mesh: AxisSizes | None) -> Module:
-    """`shardings` go by the name or number of an argument, or by a result's name. `mesh` sets axes' sizes."""
+def resharded(
+    module: Module, shardings: Mapping[Any, Any] | None, mesh: AxisSizes | None, is_searched: bool = False
+) -> Module:
+    """`shardings` go by the name or number of an argument, or by a result's name. `mesh` sets axes' sizes.
+
+    A program that `is_searched` for its shardings needs none.
+    """
     for keyword, given in (("shardings", shardings), ("mesh", mesh)):
         if not isinstance(given, Mapping | None):
             raise InvalidInputError(f"{keyword} takes a dict, not {given!r}")
@@ -51,7 +56,7 @@ def resharded(module: Module, shardings: Mapping[Any, Any] | None, mesh: AxisSiz
             module = _with_sharding(module, key, read_spec(spec))
     except UnsupportedError as error:
         raise InvalidInputError(f"the program's shardings cannot be changed, because {error}") from None
-    if mesh_of(module).devices > 1 and not any(_annotations(module).values()):
+    if mesh_of(module).devices > 1 and not (is_searched or _annotations(module)):
         raise InvalidInputError("nothing is sharded on that mesh yet, so give an argument a sharding too")
     if mesh_of(module).devices > 1 and (cause := why_not_partition(module)):
         raise InvalidInputError(f"the changed program cannot be partitioned, because {cause}")
