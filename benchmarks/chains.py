@@ -26,6 +26,7 @@ from benchmarks.programs.registry import Program
 from benchmarks.programs.spellings import SPELLINGS
 from benchmarks.side_by_side import times
 from xlab.runtime.arrays import take
+from xlab.runtime.card import attached_card
 from xlab.runtime.trees import flatten
 
 #: Rows as long as in the timed programs, and so few that the reference fits on a card.
@@ -121,6 +122,7 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="take only the programs whose names match")
     parser.add_argument("--untimed", action="store_true", help="give the errors alone")
     asked = parser.parse_args()
+    attached_card("the benchmark")
     print(f"{'Pairs are xlab/XLA':<30}{'chains':>7}{'µs':>14}   error of each result")
     failed = [
         name for name in CHAINS if re.search(asked.pattern, name) and not check(name, not asked.untimed)
