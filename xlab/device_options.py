@@ -19,6 +19,12 @@ _TOPOLOGY = ("cards_per_node", "link_gb_per_s", "network_gb_per_s")
 _COST = re.compile(r'costs\s*:?\s*\{\s*name\s*:\s*"([^"]+)"[\s,]*cost_us\s*:\s*([^\s,}]+)')
 
 
+class Times(tuple[tuple[str, float], ...]):
+    """Microseconds by kernel. `file` is where they were read from, which no output may overwrite."""
+
+    file: str | None = None
+
+
 def _number(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real | str):
         raise TypeError
@@ -69,27 +75,28 @@ def _topology(value: Any) -> tuple[tuple[str, float], ...]:
     return _if(tuple(sorted(table.items())), all(table.values()))
 
 
-def _times(value: Any) -> tuple[tuple[str, float], ...]:
+def _times(value: Any) -> Times:
     """The times themselves are kept, so that a saved compilation needs no other file."""
-    if value is None:
-        return ()
-    if isinstance(value, bytes | str | os.PathLike):
-        value = _read_times(value)
+    if isinstance(value, Times):
+        return value
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and "{" not in value):
+        try:
+            times = _times(Path(value).expanduser().read_bytes())
+        except (OSError, ValueError) as error:
+            raise InvalidInputError(f"cannot read the fdo_profile: {error}") from None
+        times.file = os.fspath(value)
+        return times
+    if isinstance(value, bytes | str):
+        value = _parsed(value)
     elif callable(getattr(value, "rows", None)):
         value = _measured(value.rows())
-    return tuple(_table(value).items())
+    return Times(_table(() if value is None else value).items())
 
 
-def _read_times(source: bytes | str | os.PathLike[str]) -> Any:
+def _parsed(data: bytes | str) -> Any:
     try:
-        if isinstance(source, str) and "{" in source:
-            text = source
-        else:
-            data = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
-            text = data.decode(json.detect_encoding(data))
-        found = _COST.findall(text) or json.loads(text)
-    except OSError as error:
-        raise InvalidInputError(f"cannot read the fdo_profile in {source!s}: {error.strerror}") from None
+        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
+        found: Any = _COST.findall(text) or json.loads(text)
     except (ValueError, RecursionError):
         raise InvalidInputError("fdo_profile is neither JSON nor XLA's text form of a profile") from None
     is_profile = isinstance(found, dict) and isinstance(found.get("kernels"), list)

@@ -207,7 +207,7 @@ class Options:
     def _files(self) -> list[str]:
         """The names that may be of files that a compilation reads."""
         named = self.target, self.load_autotune_results_from, self.dump_autotune_results_to
-        return [each for each in named if each]
+        return [each for each in (*named, getattr(self.fdo_profile, "file", None)) if each]
 
     def _portable(self) -> Self:
         """Without what names places on this machine, so that no saved file says where to read or write."""

@@ -34,7 +34,7 @@ SWITCHABLE = frozenset(
     | {"topk-rewriter", "small-products"}
     | {"factor-out", "running-maximum", "skip-tiles"}
     | {"spmd", "collective-combiner"}
-    | {"reduce-scatter-creator", "collective-major-dimension", "automatic", "auto-sharding"}
+    | {"reduce-scatter-creator", "collective-major-dimension", "automatic"}
     | {"collective-order", "collectives-schedule-linearizer"}
     | {"overlap", "async-collective-creator", "latency-hiding-scheduler"}
     | {"priority-fusion", "horizontal-fusion", "autotuning", "scheduling", "rematerialization"}

@@ -108,7 +108,7 @@ def compile_for(
         )
     if options.num_replicas not in (None, 1) and torch_call(module):
         raise InvalidInputError("num_replicas is for JAX programs and HLO, and this is a PyTorch program")
-    files = [*inputs_of(module), *options._files()]
+    files = [*inputs_of(module), *map(Path, options._files())]
     add_inputs(module := on_devices(module, options), files)
     own: list[Any] = list(passes) if isinstance(passes, tuple | list) else [passes]
     entry_shapes(module, options)  # A wrong layout is an error now, and no pass's failure.

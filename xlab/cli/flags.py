@@ -1,7 +1,6 @@
 """The flags that set Options, which every command and the cell magic share."""
 
 import argparse
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -59,7 +58,7 @@ def read_options(arguments: argparse.Namespace, others: Sequence[str]) -> Option
             )
         except OSError as error:
             raise InvalidInputError(f"cannot read the options in {source}: {error.strerror}") from None
-        given = json.loads(Options.from_json(text).to_json())
+        given = Options.from_json(text)._changed()
     given |= Options.from_xla_flags(others)._changed()
     own = {name: getattr(arguments, name) for name in ("target", "optimization_level", "strict_math")}
     return Options(**given | {name: value for name, value in own.items() if value is not None})

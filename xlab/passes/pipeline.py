@@ -94,7 +94,7 @@ SPMD = Pipeline(
     Pass("spmd-preparation", prepare_for_partitioning, required=True),
     Pipeline(
         "automatic",
-        Pass("auto-sharding", _search_shardings, help=automatic.__doc__, level=0),
+        Pass("auto-sharding", _search_shardings, help=automatic.__doc__, required=True),
         when=automatic.is_automatic,
     ),
     Pass("sharding-propagation", propagate_shardings, required=True),

@@ -86,6 +86,10 @@ def test_a_profile_takes_the_place_of_predictions(tmp_path):
     path.write_text(json.dumps({"kernels": [{"kernel": name, "measured_us": 1000}]}))
     slow, quick = compiled(fdo_profile=path), compiled(fdo_profile=f'costs {{ name: "{name}" cost_us: 0 }}')
     assert slow.options.fdo_profile == ((name, 1000),) and between(quick) == 1 < between(slow)
+    with pytest.raises(xlab.InvalidInputError, match="would overwrite the input"):
+        slow.save(path)
+    slow.save(tmp_path / "slow.xlab")
+    assert xlab.load_history(tmp_path / "slow.xlab").options == slow.options
     with pytest.warns(UserWarning, match="1 kernel that this compilation lacks"):
         compiled(fdo_profile={"other": 1})
     with pytest.warns(UserWarning, match="no collectives were scheduled"):

@@ -111,8 +111,8 @@ class Problem:
         for values in self.defines:
             for value in values:
                 sharing[liveness.of[value]].append(value)
-        for values in sharing.values():
-            for old, new in pairwise(values):
+        for tenants in sharing.values():
+            for old, new in pairwise(tenants):
                 writer = self._at[new.instruction]
                 earlier = (self._at[old.instruction], *self.readers[old])
                 self.needs[writer].update(each for each in earlier if each < writer)

@@ -63,4 +63,4 @@ def rounded_in(result: Shape, partial: MeshAxes, own: Sharding, goal: Sharding) 
 def _accumulator(op: ops.Op) -> ElementType | None:
     """The type that a dot's algorithm sums in, if it has one."""
     algorithm = ALGORITHMS.get(op.algorithm or "") if isinstance(op, ops.Dot) else None
-    return algorithm and algorithm.accumulator
+    return algorithm.accumulator if algorithm else None
