@@ -36,7 +36,13 @@ def row(name: str, finding: Finding | None, ours: Pair, theirs: Pair) -> str:
     whose = finding.saved_under if finding else ""
     saved = (theirs if whose == "XLA" else ours).saved
     ratio = saved / predicted
-    says = "probably" if finding and finding.xla_outlook else "unknown"
+    says = (
+        "unknown"
+        if not finding or not finding.xla_outlook
+        else "doubtful"
+        if finding.xla_doubt
+        else "probably"
+    )
     mark = " " if 1 / FACTOR <= ratio <= FACTOR else "!"
     return (
         f"{name:20} {whose or '':5} {predicted:9.0f} {saved:9.0f} {ratio:6.2f}{mark}"

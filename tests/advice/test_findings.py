@@ -172,3 +172,20 @@ def test_a_step_under_filter_jit_is_told_how_equinox_donates():
     step = eqx.filter_jit(lambda weights, gradient: weights - 0.1 * gradient)
     (found,) = advice(step, array(f32, 2048, 2048), array(f32, 2048, 2048))
     assert 'eqx.filter_jit(donate="all")' in found.change
+
+
+@pytest.mark.parametrize(
+    ("function", "gains"),
+    [
+        (lambda x, b: jax.nn.gelu(x + b), True),
+        (lambda x, b: jax.nn.softmax(x * b), True),
+        (lambda x, b: jax.nn.softplus(x + b), False),
+        (lambda x, b: jnp.tanh(jnp.tanh(x + b)), False),
+        (lambda x, _: x.T - x.T.mean(1, keepdims=True), True),
+        (lambda x, _: x.T - x.T.mean(0), False),
+        (lambda x, _: jnp.cumsum(x.T, 1), False),
+    ],
+)
+def test_xla_is_said_to_gain_only_where_such_a_change_made_it_faster_on_an_h100(function, gains):
+    told = str(advice(function, array(bf16, 32768, 4096), array(f32, 4096))[0])
+    assert ("XLA probably gains" if gains else "XLA may well gain nothing") in told

@@ -67,7 +67,8 @@ class Finding:
     """`str()` of it is a few plain sentences. Only a finding with an `experiment` claims a saving.
 
     `cost_us` is the time of the kernels concerned. `xla_outlook` is why XLA should gain too, if there is a
-    reason to expect it. A finding `is_urgent` if the program does not fit its card without it.
+    reason to expect it, and `xla_doubt` is why it may not after all. A finding `is_urgent` if the program
+    does not fit its card without it.
     """
 
     kind: str
@@ -77,6 +78,7 @@ class Finding:
     change: str
     cost_us: float = 0
     xla_outlook: str = ""
+    xla_doubt: str = ""
     is_urgent: bool = False
     experiment: Experiment | None = None
     measurement: Measurement | None = None
@@ -156,6 +158,8 @@ class Finding:
         if (found := self.measurement) is None:
             if self.saved_under == "XLA":
                 return f"XLA probably gains, since {self.xla_outlook}, but that has not been measured."
+            if self.xla_doubt and self._usual_compiler == "XLA":
+                return f"XLA may well gain nothing, since {self.xla_doubt}. That has not been measured."
             if self.xla_outlook and self._usual_compiler == "XLA":
                 return f"XLA probably gains too, since {self.xla_outlook}, but that has not been measured."
             return f"Whether {self._usual_compiler} gains too has not been measured."

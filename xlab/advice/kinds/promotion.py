@@ -17,16 +17,20 @@ from itertools import takewhile
 from xlab.advice.edits import results
 from xlab.advice.finding import Finding
 from xlab.advice.program import Program, Suspect, name_of
+from xlab.analysis.flops import TRANSCENDENTAL
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.shapes import Shape
 from xlab.hlo.source import Frame, is_installed
 from xlab.hlo.types import ElementType
+from xlab.record.lookup import lookup
 from xlab.record.wording import plural
 
 _MOVES = (ops.Broadcast, ops.Reshape, ops.Transpose, ops.Slice, ops.Reverse, ops.Gather, ops.DynamicSlice)
 _JOINS = (ops.Elementwise, ops.Compare, ops.Concatenate, ops.Pad, ops.Dot, ops.Convolution)
+#: On an H100, XLA's bf16 kernels kept up with memory for one transcendental and about so many ops an element.
+_MOST_OPS = 12
 
 
 def suspects(program: Program) -> Iterator[Suspect]:
@@ -85,6 +89,23 @@ def _draft(
         change=change + " The results will round differently.",
         cost_us=program.cost_of(region),
         xla_outlook="it keeps the same types",
+        xla_doubt="its kernel is bound by arithmetic, which stays as wide" * _is_arithmetic(program, region),
+    )
+
+
+def _is_arithmetic(program: Program, region: list[Instruction]) -> bool:
+    """Whether XLA, whose functions are more precise than xlab's, would take as long on fewer bytes."""
+    if any(isinstance(each.op, ops.Dot | ops.Convolution) for each in region):
+        return False
+    frames, table = {each.metadata.user_frame for each in region}, lookup(program.record.final)
+    kernels = ((us, table.members(kernel.instruction)) for kernel, us in program.times.items())
+    concerned = [(us, own) for us, own in kernels if any(x.metadata.user_frame in frames for x in own)]
+    members = max(concerned, key=lambda each: each[0], default=(0, []))[1]
+    computed = [x for x in members if isinstance(x.op, ops.Elementwise)]
+    largest = max((each.array.elements for each in computed), default=0)
+    opcodes = [each.opcode for each in computed if each.array.elements == largest]
+    return (
+        len(opcodes) > _MOST_OPS or sum(each in TRANSCENDENTAL for each in opcodes) > 1 or "power" in opcodes
     )
 
 

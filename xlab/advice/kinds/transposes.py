@@ -61,8 +61,25 @@ def suspects(program: Program) -> Iterator[Suspect]:
                 lambda x, frames=frames: x.opcode == "transpose" and x.metadata.user_frame in frames  # type: ignore[misc]
             ),
             xla_outlook="it too must take arguments and give results in the order that they have",
+            xla_doubt=_doubt(module.entry, line[0]),
         )
         yield program.suspect(draft, partial(_rearrange, wanted))
+
+
+def _doubt(entry: Computation, transpose: Instruction) -> str:
+    """Around some ops XLA makes several passes over the array anyway, and one of those can transpose it."""
+    users, reached, seen = entry.users(), [transpose], {transpose.id}
+    for each in reached:
+        is_of_columns = isinstance(each.op, ops.Reduce) and (
+            entry[each.operands[0]].array.rank - 1 not in each.op.dimensions
+        )
+        if is_of_columns or isinstance(each.op, ops.Scan | ops.Sort):
+            return f"it can transpose in one of the passes that it makes for the {each.opcode}"
+        if each.op.is_elementwise or isinstance(each.op, ops.Transpose | ops.Reshape | ops.Bitcast):
+            near = [id for id in (*each.operands, *users[each.id]) if id not in seen]
+            seen.update(near)
+            reached += (entry[id] for id in near)
+    return ""
 
 
 def _arrangements(entry: Computation, passed: int) -> Iterator[tuple[Instruction, _Arrangement]]:
