@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from xlab.cost.model import soft_maximum
 from xlab.cost.targets import Target
-from xlab.hlo.sizes import round_up
+from xlab.hlo.sizes import ceil_div, round_up
 from xlab.libraries.cudnn.graph import ConvolutionGraph
 from xlab.record.plans import Work
 
 #: The engines take so many channels at a time, in or out, and fewer cost as much.
 _TILE_CHANNELS = 64
+_TILE_SIDE = 128
 
 
 class Fitted(NamedTuple):
@@ -18,6 +19,7 @@ class Fitted(NamedTuple):
     strided: how much slower an image's gradient is if the convolution has a stride.
     wide: how much slower the weights' gradient is in f32, beyond TF32's own rate.
     epilogue: how much slower the products are with one.
+    idle: how much of the time counts that multiprocessors would wait in the last wave of large tiles.
     memory: how much slower than a copy the arrays are moved.
     latencies, weight_latencies: those that a call waits, and those more that adding up a split sum takes.
     """
@@ -28,22 +30,24 @@ class Fitted(NamedTuple):
     strided: float
     wide: float
     epilogue: float
+    idle: float
     memory: float
     latencies: float
     weight_latencies: float
 
 
-#: Of 101 times, half are within 15%, and 95 in 100 within 60%.
+#: Of 101 times, half are within 13%, and 95 in 100 within 61%.
 FITTED = Fitted(
-    forward=0.779,
-    image_gradient=0.689,
-    weight_gradient=0.698,
-    strided=1.36,
-    wide=2.75,
-    epilogue=1.14,
-    memory=1.95,
-    latencies=13.9,
-    weight_latencies=1.74,
+    forward=0.782,
+    image_gradient=0.711,
+    weight_gradient=0.694,
+    strided=1.37,
+    wide=2.74,
+    epilogue=1.18,
+    idle=0.235,
+    memory=1.89,
+    latencies=10.7,
+    weight_latencies=5.08,
 )
 
 
@@ -79,6 +83,12 @@ def predict_us(graph: ConvolutionGraph, target: Target, fitted: Fitted = FITTED)
     products *= (fitted.strided if graph.has_holes else 1) * (fitted.epilogue if graph.epilogue else 1)
     is_of_weights = graph.direction == "weight gradient"
     products *= fitted.wide if is_of_weights and graph.element_type.bytes > 2 else 1
+    if not is_of_weights:  # That one splits its long sum until the card is full.
+        waves = (
+            math.prod(ceil_div(each, _TILE_SIDE) for each in product_sizes(graph)[:2])
+            / target.multiprocessors
+        )
+        products *= 1 + fitted.idle * (math.ceil(waves) / waves - 1)
     latencies = fitted.latencies + fitted.weight_latencies * is_of_weights
     fixed = target.launch_us + latencies * target.load_latency_us
     if graph.workspace_bytes:
