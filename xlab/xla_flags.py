@@ -30,7 +30,7 @@ SWITCHABLE = frozenset(
     | {"convolution-canonicalizer", "dot-canonicalizer", "reduction-splitter", "simplify-while-loops"}
     | {"while-loop-constant-sinking", "while-loop-invariant-code-motion", "while-loop-trip-count-annotator"}
     | {"float-normalization", "simplify-fp-conversions", "fp-contraction", "loop-double-buffering"}
-    | {"chains", "forward-result", "chain-preparation", "chain-finder"}
+    | {"chains", "chain-pieces", "forward-result", "chain-preparation", "chain-finder"}
     | {"topk-rewriter", "small-products"}
     | {"factor-out", "running-maximum", "skip-tiles"}
     | {"spmd", "collective-combiner"}

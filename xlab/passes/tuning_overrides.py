@@ -21,6 +21,7 @@ from xlab.analysis.control_flow import launching_computations
 from xlab.analysis.products import Contraction
 from xlab.cost.targets import Target
 from xlab.emitters.chain.plan import ChainPlan
+from xlab.emitters.chain.wishes import chain_tuning, choices_of, why_not_in_a_chain
 from xlab.emitters.matmul.plan import MatmulPlan
 from xlab.emitters.matmul.problem import Problem
 from xlab.emitters.matmul.search import BLOCK_SUMS, SIDES, schedules
@@ -31,7 +32,6 @@ from xlab.hlo.module import Instruction, Module
 from xlab.hlo.ops import Fusion
 from xlab.hlo.tuning import NO_TUNING, Tuning
 from xlab.options import Options
-from xlab.passes.chains.wishes import chain_tuning, choices_of, why_not_in_a_chain
 from xlab.passes.context import Context
 from xlab.record.wording import format_bytes, listed, plural
 from xlab.tiles.schedule import INSTRUCTION_BYTES, Schedule

@@ -9,6 +9,7 @@ To read it in order:
     writer, walks, bounds   the tile program: its values, its loops, and the kernels that read the mask
     program, passes/        the derivation as steps, and the way down to a kernel
     coverage                the tiles that will be skipped, exactly, for the explorer
+    wishes                  the tile and stages that a user asks for
 """
 
 from xlab.cost.graph import Region

@@ -6,7 +6,6 @@
     preparation     rewrites that let such a result stay on chip
     forward_result  the rule that takes a gradient's row sum from the forward result
     finder, rules   the passes that choose the chains, and allow the emitter each of its rules
-    wishes          the tile and stages that a user asks of a chain's kernel
 
 Fusion then makes each chain in one move: see `fusion/chains.py`.
 """

@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from xlab.emitters.chain.plan import ChainPlan
+from xlab.emitters.chain.wishes import choices_of
 from xlab.emitters.matmul.plan import MatmulPlan
 from xlab.errors import InvalidInputError
-from xlab.passes.chains.wishes import choices_of
 from xlab.record.at_fusion import at_fusion
 from xlab.record.kernels import Kernel
 from xlab.tiles import Program, parse, program
