@@ -55,7 +55,7 @@ def why_not_partition(module: Module) -> str | None:
     if module.is_scheduled:
         return "it is scheduled already"
     if stated_count(module, "replica_count") > 1:
-        return "it has replicas as well as partitions"
+        return "it has replicas as well as partitions, which takes Options(num_replicas=...)"
     if (mesh := mesh_of(module)).devices > MAX_DEVICES:
         return f"the limit is {MAX_DEVICES:,} devices"
     try:

@@ -54,6 +54,15 @@ def test_a_modules_own_replicas_run_and_are_saved(tmp_path):
     np.testing.assert_array_equal(c.run(X[:3, :2], on="simulator"), [[0, 0], *X[:2, :2]])
 
 
+def test_replicas_that_cannot_run_are_refused_only_if_they_were_asked_for():
+    text = per_device(
+        "ROOT y = f32[2] all-reduce(x), to_apply=add, replica_groups={{0,1},{2}}", ", replica_count=3"
+    )
+    assert "leave out the transfers" in xlab.explore(text).notes[0]
+    with pytest.raises(xlab.UnsupportedError, match="not among equal groups"):
+        xlab.explore(text, options=Options(num_replicas=3))
+
+
 def test_replicas_of_a_sharded_program_each_have_their_own_arguments():
     c = explore(jnp.matmul, (None, "b"), ("b",), out=on(), num_replicas=3)
     x = np.stack([X, X.T, -X])

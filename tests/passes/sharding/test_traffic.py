@@ -42,7 +42,7 @@ def test_a_filters_gradient_gathers_no_image(spec, groups, most):
 @pytest.mark.parametrize(("strict_math", "count"), [(False, 1), (True, 3)])
 def test_partial_sums_are_added_before_they_cross(strict_math, count):
     def function(x, w):
-        return x @ w + (x + 1) @ w - (w.T @ x.T).T
+        return lax.with_sharding_constraint(x @ w, on()) + (x + 1) @ w - (w.T @ x.T).T
 
     arguments = ((4, 64), [None, "a"]), ((64, 2), ["a"])
     found = moved(function, *arguments, strict_math=strict_math, disable_hlo_passes="collective-combiner")

@@ -14,6 +14,7 @@ Device `replica * partitions + partition` runs that partition of that replica, a
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from xlab.analysis.sharding import can_partition, device_count, is_partitioned, why_not_partition
@@ -56,13 +57,19 @@ def on_devices(module: Module, options: Options) -> Module:
             f"device_assignment lists {len(options.device_assignment)} devices, but {module.name} is for "
             f"{replicas * partitions}"
         )
-    is_asked = options.num_replicas or options.num_partitions or options.use_auto_spmd_partitioning
-    if partitioning_of(module) or _stacked_replicas(module) or not (is_asked or replicas > 1):
+    if partitioning_of(module) or _stacked_replicas(module):
         return module
+    if options.num_replicas or options.num_partitions or options.use_auto_spmd_partitioning:
+        return _for_counts(module, replicas, partitions, options)
+    if replicas > 1 and not module.is_scheduled:
+        with suppress(UnsupportedError):  # It can still be explored as one replica, and its notes say so.
+            return _for_counts(module, replicas, partitions, options)
+    return module
+
+
+def _for_counts(module: Module, replicas: int, partitions: int, options: Options) -> Module:
     if replicas * partitions > MAX_DEVICES:
-        if is_asked:
-            raise UnsupportedError(f"{replicas * partitions:,} devices are over the limit of {MAX_DEVICES:,}")
-        return module
+        raise UnsupportedError(f"{replicas * partitions:,} devices are over the limit of {MAX_DEVICES:,}")
     mesh, shape = mesh_of(module), options.auto_spmd_partitioning_mesh_shape
     if not mesh.names:
         mesh = Mesh.of({f"axis_{n}": size for n, size in enumerate(shape)} or {_PARTITIONS: partitions})

@@ -14,6 +14,7 @@ from functools import partial, reduce
 
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction
+from xlab.hlo.sharding.annotations import CONSTRAINT, target_of
 from xlab.hlo.sharding.mesh import MeshAxes, Sharding
 from xlab.hlo.values import Value
 from xlab.passes.sharding.causes import Causes
@@ -61,13 +62,16 @@ class Partial:
 
 def summands(computation: Computation) -> set[int]:
     """The values whose only use is in an op that a sum can stay open through."""
-    uses, operands = computation.use_counts(), (x.operands for x in computation if x.opcode in _LINEAR)
-    return {id for each in operands for id in each if uses[id] == 1} - {computation.root_id}
+    users = (each for each in computation if each.opcode in _LINEAR or target_of(each) == CONSTRAINT)
+    uses = computation.use_counts()
+    return {id for each in users for id in each.operands if uses[id] == 1} - {computation.root_id}
 
 
 def still_partial(device: Device, user: Instruction, operands: Sequence[Partial]) -> Partial | None:
-    """What an add or a transpose makes of open sums, if they can stay open."""
+    """What an op makes of open sums, if they can stay open. A constraint only says where the total goes."""
     first, x = operands[0], operands[0].piece
+    if target_of(user) == CONSTRAINT:
+        return first
     if len({(each.axes, each.piece.sharding, each.piece.value.type) for each in operands}) > 1:
         return None
     order = user.op.dimensions if isinstance(user.op, ops.Transpose) else range(len(x.sizes))
