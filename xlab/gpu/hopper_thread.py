@@ -228,9 +228,9 @@ class HopperThread(MatrixThread):
 
     @abstractmethod
     def cluster_barrier(self) -> None:
-        """Wait for every thread of the cluster. A block must not end while another may still reach it.
+        """Wait for every thread of the cluster. It is also a barrier of the block.
 
-        It is also a barrier of the block. Of what other blocks did, it shows only their new mbarriers.
+        Of what other blocks did, it shows only their new mbarriers: their arrivals may still be on the way.
         """
 
     @abstractmethod

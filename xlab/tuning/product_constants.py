@@ -44,7 +44,11 @@ from xlab.tuning.trials import Bench, runner_of
 #: it.
 _BEST, _DRAWN, _REACH = 5, 6, 2.0
 #: How strongly a constant is held to its present value, so that one which no probe shows stays as it is.
-_ANCHOR = 0.15
+_ANCHOR = 0.05
+#: The tensor cores' own limit, over the library's best rate.
+_PEAK = 1.25
+#: The power of its speed that weights a schedule, and the part of a probe's mean error that is excused.
+_FOCUS, _FORGIVEN = 1.5, 0.6
 
 #: A probe's schedules, each as its tuning's choices with its time in microseconds.
 Times = list[tuple[dict[str, Any], float]]
@@ -105,8 +109,16 @@ def measure() -> tuple[dict[str, Any], list[Times]]:
 
 
 def fit(start: Fitted, timed: Sequence[tuple[Priced, float]], target: Target) -> tuple[Fitted, np.ndarray]:
-    """The constants, and the logarithm of each prediction over its time."""
+    """The constants, and the logarithm of each prediction over its time.
+
+    The model is there to choose. So a probe's fastest schedules count most, and an error that they all share
+    counts for less than one that sets them apart.
+    """
     names, first = zip(*asdict(start).items(), strict=True)
+    times = np.array([us for _, us in timed])
+    alike = np.array([[x.problem == y.problem for x, _ in timed] for y, _ in timed])
+    weights = (np.where(alike, times, np.inf).min(1) / times) ** _FOCUS
+    averaging = alike * weights / (alike @ weights)[:, None]
 
     def moved(logarithms: np.ndarray) -> Fitted:
         return Fitted(**dict(zip(names, (first * np.exp(logarithms)).tolist(), strict=True)))
@@ -116,11 +128,12 @@ def fit(start: Fitted, timed: Sequence[tuple[Priced, float]], target: Target) ->
         return np.log([each.predicted_us / us for each, (_, us) in zip(again, timed, strict=True)])
 
     def residuals(logarithms: np.ndarray) -> np.ndarray:
-        return np.concatenate([errors(moved(logarithms)), _ANCHOR * logarithms])
+        own = errors(moved(logarithms))
+        return np.concatenate([weights * (own - _FORGIVEN * averaging @ own), _ANCHOR * logarithms])
 
-    best = moved(
-        least_squares(residuals, np.zeros(len(names)), bounds=(-3, 3), loss="soft_l1", f_scale=0.05).x
-    )
+    highest = [np.log(_PEAK / x) + 1e-3 if name.endswith("_peak") else 3 for name, x in asdict(start).items()]
+    found = least_squares(residuals, np.zeros(len(names)), bounds=(-3, highest), loss="soft_l1", f_scale=0.05)
+    best = moved(found.x)
     return best, errors(best)
 
 

@@ -1,8 +1,7 @@
 """The constants of the matmul emitter's model: a set for each family of schedules.
 
 `tuning/product_constants.py` times many schedules of microbenchmarks of its own, and fits these to them.
-The values here were then rounded towards those that choose the fastest schedule most often, with the
-benchmark's products in view as well.
+The values are as it printed them on an H100. One that a family has no use for keeps whatever it had.
 """
 
 from dataclasses import dataclass
@@ -49,57 +48,68 @@ class Fitted:
     cluster_us: float
     #: How much slower a step is where blocks share a multiprocessor, and so have shallow rings.
     crowding: float
+    #: How much slower a step is where a cluster's blocks wait for one another.
+    lockstep: float
+    #: The L2 cache's extra work for a tile that ends within a line, and for rows that start within one.
+    in_pieces: float
+    askew: float
 
 
 UNIFORM = Fitted(
-    wgmma_peak=0.95,
-    mma_peak=0.51,
-    l2_per_slot=0.41,
-    shared_per_slot=0.84,
-    operand_slot=1.0,
-    epilogue_slot=1.0,
-    start_us=0.01,
-    tile_us=1.0,
+    wgmma_peak=1.25,
+    mma_peak=0.53,
+    l2_per_slot=0.49,
+    shared_per_slot=0.909,
+    operand_slot=1.52,
+    epilogue_slot=0.583,
+    start_us=0.00999,
+    tile_us=0.406,
     step_us=0.001,
-    lone_slot_us=0.001,
-    register_store_slots=1.9,
-    shared_store_slots=3.8,
-    engine_store_slots=1.0,
-    epilogue_read_slots=0.1,
+    lone_slot_us=0.000364,
+    register_store_slots=8.37,
+    shared_store_slots=7.38,
+    engine_store_slots=1,
+    epilogue_read_slots=0.102,
     engine_read_slots=0.5,
-    refill_waits=1.0,
-    on_chip=10,
-    overall=2.7,
-    waits=1.4,
-    narrow_waste=0.1,
-    unhidden=0.7,
-    hiding=1.7,
+    refill_waits=1,
+    on_chip=4.57,
+    overall=3.22,
+    waits=1.74,
+    narrow_waste=0.426,
+    unhidden=0.307,
+    hiding=1.31,
     cluster_us=1.5,
-    crowding=0.001,
+    crowding=0.00105,
+    lockstep=0.03,
+    in_pieces=0.235,
+    askew=1.31,
 )
 SPECIALIZED = Fitted(
-    wgmma_peak=1.05,
+    wgmma_peak=1.23,
     mma_peak=0.51,
-    l2_per_slot=0.42,
-    shared_per_slot=1.2,
-    operand_slot=1.0,
-    epilogue_slot=1.0,
-    start_us=1.5,
-    tile_us=0.3,
-    step_us=0.05,
-    lone_slot_us=0.001,
-    register_store_slots=3.0,
-    shared_store_slots=4.6,
-    engine_store_slots=3.5,
-    epilogue_read_slots=3.0,
-    engine_read_slots=0.5,
-    refill_waits=1.0,
-    on_chip=6,
-    overall=4,
-    waits=2.0,
-    narrow_waste=0.1,
-    unhidden=0.3,
-    hiding=1.7,
-    cluster_us=1.5,
-    crowding=0.125,
+    l2_per_slot=0.488,
+    shared_per_slot=1.1,
+    operand_slot=1.57,
+    epilogue_slot=0.743,
+    start_us=0.512,
+    tile_us=0.0861,
+    step_us=0.0425,
+    lone_slot_us=0.000617,
+    register_store_slots=6.97,
+    shared_store_slots=6.73,
+    engine_store_slots=5.56,
+    epilogue_read_slots=6.84,
+    engine_read_slots=0.554,
+    refill_waits=1.04,
+    on_chip=6.01,
+    overall=3.88,
+    waits=2.15,
+    narrow_waste=0.0521,
+    unhidden=0.682,
+    hiding=0.373,
+    cluster_us=0.617,
+    crowding=0.0909,
+    lockstep=0.0313,
+    in_pieces=1.14,
+    askew=0.999,
 )

@@ -98,13 +98,18 @@ def price(
         resident = min(fitting, ceil_div(tiles, multiprocessors))
 
     # What one tile takes over all its steps: bytes from L2 and through shared memory, slots, and flops.
-    fetched = shared = slots = narrow = 0.0
+    fetched = requested = shared = slots = narrow = 0.0
     ahead = schedule.ahead
     for axis, operand, prefetches in zip("mn", problem.operands, schedule.prefetches, strict=True):
         side = schedule.size(axis)
         elements = side * schedule.k * steps
         own = elements * operand.bytes_fetched / (1 if axis == schedule.leading else schedule.cluster)
         fetched += own
+        # The L2 cache answers a line at a time, also where a tile has only part of one.
+        extent = problem.k if operand.along_k else problem.m if axis == "m" else problem.n
+        in_pieces = operand.run_bytes(side, schedule.k) % LINE_BYTES > 0
+        askew = extent * operand.size % LINE_BYTES > 0
+        requested += own * (1 + fit.in_pieces * in_pieces + fit.askew * askew)
         # Memory is fetched a line at a time, and blocks that share one are seldom in step.
         narrow += own * (operand.run_bytes(side, schedule.k) < LINE_BYTES)
         slots += elements * (operand.arithmetic_slots + operand.loading_slots * (not schedule.specialized))
@@ -117,11 +122,11 @@ def price(
     walking_us = soft_maximum(
         fit.on_chip,
         flops / flops_per_us(problem.arithmetic.factor, schedule.unit, target, fit) * multiprocessors,
-        fetched / fit.l2_per_slot / slots_per_us,
+        requested / fit.l2_per_slot / slots_per_us,
         shared / fit.shared_per_slot / slots_per_us,
         operands_us,
     )
-    walking_us *= 1 + fit.crowding * (resident > 1)
+    walking_us *= 1 + fit.crowding * (resident > 1) + fit.lockstep * (schedule.cluster > 1)
     ends_us = fit.tile_us + _epilogue_slots(problem, schedule, fit) / slots_per_us
     if schedule.side_stages:  # What their ring cannot hold is asked for only once the epilogue has begun.
         refills = ceil_div(schedule.size(schedule.columns) // schedule.chunk, schedule.side_stages) - 1

@@ -64,8 +64,6 @@ def lower(code: Elements, kernel: Kernel) -> None:
         return _Lowering(None).run(state_of(None))
     _set_up(state_of(None))
     branch(sorted(roles, key=lambda role: -role.first_warp))
-    if kernel.cluster > 1:  # No block may end while another can still arrive at its mbarriers.
-        thread.cluster_barrier()
 
 
 def _set_up(state: Registers) -> None:

@@ -18,7 +18,8 @@ The epilogue's side inputs have a ring and mbarriers of their own, and the produ
 it between a tile's steps. The blocks end their tiles together, so asking then would swamp the memory.
 
 In a *cluster*, neighbouring blocks need the same tile of one operand. Each fetches a share and *multicasts*
-it, which spares the L2 cache. A stage is then empty only once all the cluster's consumers have let it go.
+it, which spares the L2 cache. A stage is then empty only once all the cluster's consumers have let it go. A
+block must not end while such an arrival is on its way to it, so the producer waits for its last stages too.
 
 CUTLASS's counterpart is its warp-specialised main loop for sm_90.
 """
@@ -92,7 +93,12 @@ def specialize_warps(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
 
     few, many = role_registers(schedule) or (None, None)
     placing = [op for op in main.before if isinstance(op, ops.Let)]
-    producer = (*opening, *main.rebuilt(placing, (*producing, *early), (*late, *counting)))
+    start = tail = ops.Ops()
+    if clustered:
+        end, behind = Variable("end", 0, MAX_STEPS), Variable("behind", 0, stages - 1)
+        start, late = (ops.Let(end, ops.ZERO),), (*late, ops.Let(end, first + main.steps))
+        tail = (ops.For(behind, (ops.Wait(ops.Slot("empty", as_expr(end) - as_expr(behind) - 1)),)),)
+    producer = (*opening, *start, *main.rebuilt(placing, (*producing, *early), (*late, *counting)), *tail)
     consumer = (*opening, *main.rebuilt(main.before, inside, (*after, *counting)), *main.last)
     roles = (
         ops.Role("producer", warps, GROUP_WARPS, producer, few, one_thread=True),
