@@ -45,5 +45,6 @@ def test_a_large_total_is_rounded_before_it_is_gathered():
 @pytest.mark.parametrize("function", [lambda x: x.max(0), lambda x: x[np.arange(4) * 19]])
 def test_what_does_not_round_crosses_narrow(function):
     x = ONES.astype(jnp.bfloat16)
-    c = xlab.explore(jax.jit(function, in_shardings=on("a"), out_shardings=on()), x)
+    options = xlab.Options(enable_fast_min_max=True)  # To keep a NaN, a maximum would cross as integers.
+    c = xlab.explore(jax.jit(function, in_shardings=on("a"), out_shardings=on()), x, options=options)
     assert [row["bytes"] for row in c.rows("collectives")] == [function(x).nbytes]
