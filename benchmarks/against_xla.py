@@ -3,7 +3,7 @@
     python -m benchmarks.against_xla [NAME | FAMILY | FILE ...] [--peers] [--workers N] [--json FILE]
     python -m benchmarks.against_xla --markdown FILE
 
-"µs" is the sum of kernel times from CUPTI, the median of three calls. CUPTI's kernel records leave out
+"µs" is the time in which any kernel runs, by CUPTI, the median of three calls. Its kernel records leave out
 device-to-device copies on both sides, so read "wall", the time per call over 20 queued calls, beside it.
 "floor" is the time to move the inputs and outputs once. xlab's compile time is from HLO to first result.
 """

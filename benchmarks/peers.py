@@ -3,7 +3,6 @@
 Each case lists its ways of doing the work. ResNet-50 needs `torchvision`.
 """
 
-import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-from torch.profiler import ProfilerActivity, profile
+
+from benchmarks import timeline
 
 bf16, f32 = torch.bfloat16, torch.float32
 torch.backends.cudnn.benchmark = True
@@ -396,12 +396,4 @@ def _run(call: Call) -> None:
 
 
 def _kernel_us(call: Call) -> float:
-    """The sum of kernel times, the median of three calls. As for XLA and xlab, copies are left out."""
-    runs = []
-    for _ in range(3):
-        _run(call)
-        with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-            _run(call)
-        events = [each for each in profiler.events() if each.device_type.name == "CUDA"]
-        runs.append(sum(x.device_time for x in events if not x.name.startswith(("Memcpy", "Memset"))))
-    return statistics.median(runs)
+    return sum(us for _, us in timeline.usual_launches(lambda: _run(call)))

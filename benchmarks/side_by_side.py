@@ -1,7 +1,6 @@
 """One program through XLA and through xlab: compiled, compared and timed on the same card."""
 
 import gc
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,16 +8,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.mosaic.gpu import profiler as mosaic
 
 import xlab
+from benchmarks import timeline
 from benchmarks.arrays import compare, draw
 from benchmarks.programs import PROGRAMS, Arg
 from xlab.runtime.arrays import take
 from xlab.runtime.card import attached_card
 from xlab.runtime.trees import flatten
 
-TIMED_CALLS = 3
 QUEUED_CALLS = 20
 #: A program for which XLA needs more scratch than this does not run until it has the card to itself.
 LARGE_BYTES = 2e9
@@ -114,22 +112,9 @@ def times(call: Callable[[], Any], wait: Callable[[Any], Any]) -> dict[str, Any]
         wall_us = (time.perf_counter() - started) / count * 1e6
     del result
 
-    cupti, runs = mosaic.mosaic_gpu_lib._mosaic_gpu_ext, []
-    for _ in range(1 + TIMED_CALLS):
-        cupti._cupti_init()
-        try:
-            wait(call())
-        finally:
-            # CUPTI stays attached: tearing it down is not safe while CUDA graphs are alive.
-            runs.append([(kernel, ms * 1e3) for kernel, ms in cupti._cupti_get_timings(False)])
-    totals = [sum(us for _, us in run) for run in runs[1:]]
-    launches = runs[1 + totals.index(statistics.median_low(totals))]
-    return {
-        "us": statistics.median_low(totals),
-        "wall_us": wall_us,
-        "kernels": len(launches),
-        "launches": launches,
-    }
+    launches = timeline.usual_launches(lambda: wait(call()))
+    us = sum(us for _, us in launches)
+    return {"us": us, "wall_us": wall_us, "kernels": len(launches), "launches": launches}
 
 
 def _tolerance(module: xlab.Module) -> float:

@@ -15,8 +15,8 @@ from xlab.gpu.simulator import thread as host
 from xlab.gpu.simulator.hopper import SimulatedHopperThread
 from xlab.hlo.types import type_of
 from xlab.runtime.card import attached_card, why_no_gpu
+from xlab.runtime.launching import launch_kernel
 from xlab.runtime.simulator import simulate_launch
-from xlab.runtime.tensor_maps import launch_arguments
 
 has_hopper = not why_no_gpu() and attached_card("testing").compute_capability == 90
 on_both = pytest.mark.parametrize(
@@ -75,8 +75,7 @@ def _run_on_gpu(ptx, launch, arrays):
     function = card.function(ptx, "kernel", launch.shared_bytes)
 
     def enqueue(stream):
-        arguments = launch_arguments(launch, [each.ptr for each in memory])
-        function((launch.blocks,), (launch.threads,), arguments, launch.shared_bytes, stream)
+        launch_kernel(function, launch, [each.ptr for each in memory], stream)
 
     graph = card.capture(enqueue)
     graph.launch(stream)

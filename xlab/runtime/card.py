@@ -26,6 +26,7 @@ from xlab.cost.architectures import ARCHITECTURES
 from xlab.cost.targets import DEFAULT_TARGET, TARGETS_BY_CARD, Target, estimate_target
 from xlab.errors import DeviceError
 from xlab.record.wording import format_bytes
+from xlab.runtime.assembler import assemble
 
 #: CUDA's numbers for a function's limit on dynamic shared memory, and for a failed allocation.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
@@ -143,13 +144,15 @@ class Card:
         self._own_stream.synchronize()  # An allocator may itself be ordered by the stream.
         return memory
 
-    def load(self, listings: Iterable[str]) -> None:
-        """Have the driver compile each PTX listing that it has not seen, while the next is being written."""
+    def load(self, listings: Iterable[str], on_all_cores: bool = False) -> None:
+        """Assemble and load each PTX listing that is new, while the next is being written."""
 
         def compile(ptx: str) -> Any:
+            architecture = f"sm_{self.compute_capability}{_header(ptx)[4]}"
+            cubin = assemble(ptx, architecture) if on_all_cores else None
             with self.cuda.Device(self.number):
                 module = self.cuda.Module()
-                module.load(ptx.encode())
+                module.load(cubin or ptx.encode())
                 return module
 
         driver_version = self.cuda.runtime.driverGetVersion()
@@ -247,10 +250,15 @@ class Card:
         return self.cuda.Stream(non_blocking=True)
 
 
-def check_loadable(ptx: str, card: str, capability: int, driver_version: int) -> None:
-    """Refuse PTX that the driver would. `driver_version` is as CUDA gives it: 12040 for 12.4."""
+def _header(ptx: str) -> re.Match[str]:
     header = _PTX_HEADER.search(ptx)
     assert header is not None
+    return header
+
+
+def check_loadable(ptx: str, card: str, capability: int, driver_version: int) -> None:
+    """Refuse PTX that the driver would. `driver_version` is as CUDA gives it: 12040 for 12.4."""
+    header = _header(ptx)
     major, minor, compiled_for = map(int, header.groups()[:3])
     if compiled_for > capability or (header[4] and compiled_for != capability):
         runs_on = f"only on sm_{compiled_for}" if header[4] else f"on sm_{compiled_for} and later"

@@ -8,7 +8,7 @@ and CuPy's pool tends to hand a loop the same few addresses for its outputs, so 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from xlab.cost.hardware import VECTOR_BYTES
-from xlab.emitters.parallel import with_code
+from xlab.emitters.parallel import MIN_KERNELS, with_code
 from xlab.errors import DeviceError, InvalidInputError
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sizes import round_up
@@ -31,14 +31,14 @@ from xlab.record.executable import (
     launch_thunks,
 )
 from xlab.record.kernels import Kernel
-from xlab.runtime.arrays import contiguous
+from xlab.runtime.arrays import Borrowed, Borrower, contiguous
 from xlab.runtime.calls import prepared
 from xlab.runtime.card import Card, Function, Graph, Memory, Stream
 from xlab.runtime.executor import Stretch, arrange, execute, fetch_results, is_collective
+from xlab.runtime.launching import Listing, launch_kernel, listing_of
 from xlab.runtime.layouts import in_logical_order, in_memory_order
 from xlab.runtime.progress import progress
 from xlab.runtime.streams import CollectiveStream
-from xlab.runtime.tensor_maps import launch_arguments
 
 #: How many sets of addresses a program keeps graphs for.
 MAX_CACHED_ADDRESS_SETS = 16
@@ -124,11 +124,16 @@ class GpuProgram:
         ]
         shapes = (leaf for each in (*executable.parameters, executable.result) for leaf in each.leaves)
         self._has_layouts = any(each.layout for each in shapes)
+        #: None if arguments may have to be copied, which takes more than their addresses.
+        self.borrower = None if self._donated or self._has_layouts else Borrower()
         self._total_bytes = executable.total_bytes
+        #: By kernel: its launches' functions, and whether they wait for the launch before them.
+        self.functions: dict[int, list[Function]] = {}
+        self.waiting: set[int] = set()
         with card.exclusively(executable.total_bytes):
             self._arena = _arenas.setdefault(card, _Arena())
             self._constants = self._upload_constants()
-            self.functions = self._load_kernels()
+            self._load_kernels()
 
     def run(
         self, arrays: Sequence[Any], stay_on_gpu: bool, wait: bool, keep: Collection[int] = ()
@@ -231,15 +236,18 @@ class GpuProgram:
         """The arrays' own memory, if kernels can read every one of them there."""
         found, ndarray, card = [], self._ndarray, self.card.number
         for each in arrays:
-            if type(each) is not ndarray or not each.flags.c_contiguous:
-                return None
-            if (memory := each.data).ptr % VECTOR_BYTES or memory.device_id != card:
-                return None
+            if type(memory := each) is not Borrowed:
+                if type(each) is not ndarray or not each.flags.c_contiguous:
+                    return None
+                if (memory := each.data).ptr % VECTOR_BYTES or memory.device_id != card:
+                    return None
             found.append(memory)
         return found
 
     def _place(self, array: Any, must_copy: bool, stream: Stream) -> Memory:
         card = self.card
+        if isinstance(array, Borrowed):
+            return array
         if isinstance(array, np.ndarray):
             memory = card.cuda.alloc(array.nbytes)
             card.upload(memory.ptr, array, stream)
@@ -275,20 +283,26 @@ class GpuProgram:
             self.card.upload(memory[slice.allocation].ptr + slice.offset, array, stream)
         return memory
 
-    def _load_kernels(self) -> dict[int, list[Function]]:
-        generated = {number: each.code for number, each in enumerate(self.kernels) if each.code}
-        ready = progress("Generating code", with_code(self.kernels), len(self.kernels))
-        self.card.load(each.code.ptx for each in ready if each.code)
+    def _load_kernels(self) -> None:
+        listings: dict[Kernel, Listing] = {}
+
+        def generated() -> Iterator[str]:
+            for each in progress("Generating code", with_code(self.kernels), len(self.kernels)):
+                if each.code:
+                    listings[each] = listing_of(each, self.executable.compute_capability)
+                    yield listings[each].ptx
+
+        self.card.load(generated(), on_all_cores=len(self.kernels) >= MIN_KERNELS)
         for thunk in launch_thunks(self.executable.thunks):
             if isinstance(thunk, LibraryThunk) and not is_collective(thunk):
                 prepared(self.card, thunk.name, thunk.config)
-        return {
-            number: [
-                self.card.function(code.ptx, symbol, launch.shared_bytes)
-                for symbol, launch in zip(code.symbols, self.kernels[number].plan.launches, strict=True)
-            ]
-            for number, code in generated.items()
-        }
+        for number, each in enumerate(self.kernels):
+            if each.code:
+                self.functions[number] = [
+                    self.card.function(listings[each].ptx, symbol, launch.shared_bytes)
+                    for symbol, launch in zip(each.code.symbols, each.plan.launches, strict=True)
+                ]
+        self.waiting = {n for n, each in enumerate(self.kernels) if each.code and listings[each].waits}
 
 
 @dataclass(slots=True)
@@ -330,8 +344,10 @@ class Run:
             self._enqueue(thunks, stream)
 
     def _enqueue(self, thunks: Sequence[LaunchThunk], stream: Stream) -> None:
-        card = self.program.card
+        """Only generated kernels overlap: a library's may let the next one start before it has ended."""
+        card, follows_kernel = self.program.card, False
         for thunk in thunks:
+            follows_kernel &= isinstance(thunk, KernelThunk)
             if isinstance(thunk, CopyThunk):
                 card.copy(
                     self.address(thunk.destination), self.address(thunk.source), thunk.source.size, stream
@@ -344,5 +360,6 @@ class Run:
                 launches = self.program.kernels[thunk.kernel].plan.launches
                 for function, launch in zip(self.program.functions[thunk.kernel], launches, strict=True):
                     if launch.blocks:
-                        passed = launch_arguments(launch, addresses)
-                        function((launch.blocks,), (launch.threads,), passed, launch.shared_bytes, stream)
+                        overlaps = follows_kernel and thunk.kernel in self.program.waiting
+                        launch_kernel(function, launch, addresses, stream, overlaps)
+                        follows_kernel = True

@@ -91,6 +91,8 @@ class Runner:
         program = self._program('run(on="gpu")')
         if all_cupy(arrays):
             return program.run(arrays, stay_on_gpu=True, wait=False)
+        if program.borrower and (borrowed := program.borrower.borrow(arrays)):
+            return program.run(borrowed, stay_on_gpu=True, wait=True)
         taken = take(arrays)
         on_card = {n: arrays[n] for n, each in enumerate(taken) if not isinstance(each, np.ndarray)}
         # JAX may share an array's memory with other arrays and with queued work, so it is never written.
@@ -98,6 +100,8 @@ class Runner:
         # Another library may free and reuse an argument the moment that we return, so then we wait.
         wait = not all(map(is_cupy, on_card.values()))
         results = program.run(taken, stay_on_gpu=bool(on_card), wait=wait, keep=immutable)
+        if program.borrower:
+            program.borrower.learn(arrays, taken)
         for number in immutable:
             is_donated = self.executable.arguments[number].allocation in self.executable.donated
             if is_donated and not arrays[number].is_deleted():

@@ -1,23 +1,11 @@
 """Encoding tensor maps for the GPU. A map holds its array's address, so it is made as a graph is captured."""
 
 import ctypes
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from xlab.errors import DeviceError
-from xlab.record.plans import Launch
 from xlab.record.tensor_maps import MAP_BYTES, TensorMap
-
-#: CuPy passes an array of one structured element by value.
-_ENCODED = np.dtype([("bytes", np.uint8, MAP_BYTES)])
-
-
-def launch_arguments(launch: Launch, addresses: Sequence[int]) -> tuple[Any, ...]:
-    """What a launch is passed: the addresses of the kernel's arguments, and then its tensor maps."""
-    maps = (encode(each, addresses[each.argument]) for each in launch.tensor_maps)
-    return (*map(np.uint64, addresses), *maps)
 
 
 def encode(map: TensorMap, address: int) -> np.ndarray:
@@ -51,4 +39,4 @@ def encode(map: TensorMap, address: int) -> np.ndarray:
     )
     if status != driver.CUresult.CUDA_SUCCESS:
         raise DeviceError(f"the driver refused {map} at address {address:#x}: {status.name}")
-    return np.frombuffer(bytearray(ctypes.string_at(encoded.getPtr(), MAP_BYTES)), _ENCODED)
+    return np.frombuffer(bytearray(ctypes.string_at(encoded.getPtr(), MAP_BYTES)), np.uint8)

@@ -148,7 +148,6 @@ def restoring(constants: Sequence[Constant]) -> Iterator[None]:
 
 def measure_on(card: Card, microbenchmarks: list[Microbenchmark]) -> Measurements:
     """One that does not run on this card is reported, and left out."""
-    card.load(each.kernel.code.ptx for each in microbenchmarks if each.kernel.code)
     stopwatch, measured = Stopwatch(card), {}
     for each in microbenchmarks:
         try:
