@@ -123,6 +123,14 @@ def test_products_with_one_vector_share_a_kernel():
     assert emitters(compilation) == ["column"]
 
 
+def test_reductions_with_a_finishing_launch_are_batched():
+    compilation = checked(
+        lambda *xs: tuple(jnp.tanh(x.max(0) - 3) for x in xs), *[(2048, 64 * n) for n in (4, 5, 6, 7)]
+    )
+    (kernel,) = compilation.kernels
+    assert (kernel.emitter, len(kernel.plan.launches)) == ("batch", 2)
+
+
 def test_pairs_of_small_kernels_are_batched_only_if_they_recur():
     def layers(count, x):
         for _ in range(count):

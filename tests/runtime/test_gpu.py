@@ -165,6 +165,23 @@ def test_a_first_run_leaves_the_current_stream_as_it_was(cupy):
         cupy.cuda.Stream.null.use()
 
 
+def test_overlapping_launches_see_each_others_results():
+    """Each step reads elements that other blocks wrote, into a buffer that the step before it read."""
+    steps = (
+        f"r{n} = s32[300000] reverse(x{n}), dimensions={{0}}\n a{n} = s32[300000] add(r{n}, i)\n"
+        f"x{n + 1} = s32[300000] opt-barrier(a{n})"
+        for n in range(101)
+    )
+    program = compiled(
+        "x0 = s32[300000] parameter(0)\n i = s32[300000] iota(), iota_dimension=0\n" + "\n".join(steps)
+    )
+    for seed in range(20):
+        x = np.random.default_rng(seed).integers(0, 1000, 300_000, np.int32)
+        assert np.array_equal(program.run(x), x[::-1] + np.arange(300_000) + 50 * 299_999)
+    loaded = program._runnable().on_gpu("testing")
+    assert len(loaded.waiting) == (101 if loaded.card.compute_capability >= 90 else 0)
+
+
 def test_pytorch_tensors(cupy):
     torch = pytest.importorskip("torch")
     for name, dtype in (("f32", torch.float32), ("bf16", torch.bfloat16), ("f8e5m2", torch.float8_e5m2)):
@@ -183,6 +200,24 @@ def test_jax_arrays():
             x = jax.device_put(np.arange(-3, 4).astype(dtype))
             result = xlab.explore(lambda x: x.astype(jnp.float32) * 2, x).run(x)
             assert isinstance(result, cupy.ndarray) and result.get().tolist() == list(range(-6, 8, 2)), dtype
+
+        # Later calls go by addresses, which must follow new arrays, other layouts and unfinished work.
+        from jax.experimental.layout import Format, Layout
+        w, slow = jnp.ones((512, 512)), jax.jit(lambda w, n: jnp.linalg.matrix_power(w / 512, 255) * n)
+        add, ramp = xlab.explore(jnp.add, w, w), jnp.arange(512.0**2).reshape(512, 512)
+        for n in range(20):
+            with cupy.cuda.Stream(non_blocking=True):
+                assert (add(slow(w, n), w).get() == n + 1).all(), n
+        by_columns = jax.device_put(ramp, Format(Layout((1, 0)), ramp.sharding))
+        for x in (ramp, by_columns, by_columns, cupy.asarray(ramp), ramp, ramp):
+            assert (add(x, w).get() == np.asarray(ramp) + 1).all()
+        ramp.delete()
+        try:
+            add(ramp, w)
+        except xlab.InvalidInputError as error:
+            assert "deleted" in str(error)
+        else:
+            raise SystemExit(1)
 
         x, step = jnp.zeros(64), jnp.ones(8)
         same_memory = cupy.from_dlpack(x)

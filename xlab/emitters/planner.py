@@ -13,7 +13,7 @@ from xlab.cost.hardware import MAX_BLOCK_THREADS
 from xlab.cost.refusals import Refused, ends_its_kernel
 from xlab.cost.support import TERMINAL
 from xlab.cost.targets import Target
-from xlab.emitters.batch.plan import independent_parts, join
+from xlab.emitters.batch.plan import NAMES, block_sizes, independent_parts, join
 from xlab.emitters.emitter import Emitter
 from xlab.emitters.grouped.plan import grouped_product
 from xlab.emitters.matmul.choice import every_way, is_tiled
@@ -143,12 +143,12 @@ def can_stand_in(tuned: Plan, untuned: Plan, target: Target) -> bool:
 
 
 def can_be_batched(part: Plan) -> bool:
-    return emitter_named(part.emitter).batches and len(part.launches) == 1
+    return emitter_named(part.emitter).batches and 1 <= len(part.launches) <= len(NAMES)
 
 
 def plan_batch(parts: Sequence[Plan], target: Target) -> Plan | None:
     """None unless every part can be batched, with blocks of one size."""
-    if not all(map(can_be_batched, parts)) or len({each.launches[0].threads for each in parts}) > 1:
+    if not all(map(can_be_batched, parts)) or len(set(map(block_sizes, parts))) > 1:
         return None
     return join(parts, [emitter_named(each.emitter) for each in parts], target)
 

@@ -53,7 +53,7 @@ class Thread(Builder, ABC):
     def __init__(self, function: ir.Function, launch: Launch, arguments: Sequence[str], strict: bool) -> None:
         super().__init__(function, strict)
         self.launch, self.arguments = launch, arguments
-        self._shared_used = 0
+        self._shared_used = self._scratch_start = 0
 
     @abstractmethod
     def barrier(self) -> None:
@@ -107,16 +107,17 @@ class Thread(Builder, ABC):
     def prefetch(self, buffer: Buffer, offset: Scalar) -> None:
         """A hint that the element will soon be read."""
 
-    def act_as(self, launch: Launch, block_id: Scalar) -> None:
-        """Carry on as a block of another launch, which has the shared memory to itself."""
+    def act_as(self, launch: Launch, block_id: Scalar, scratch_start: int) -> None:
+        """Carry on as a block of another launch, with all the shared memory and a part of the scratch."""
         self.launch, self.block_id, self._shared_used = launch, block_id, 0
+        self._scratch_start = scratch_start
 
     def buffer(self, number: int, type: ElementType, count: int, byte_offset: int = 0) -> Buffer:
         return Buffer(self.arguments[number], self._advance(self._argument(number), byte_offset), type, count)
 
     def scratch(self, type: ElementType, count: int, byte_offset: int = 0) -> Buffer:
         """An array in the kernel's last argument, where one of its launches leaves values for the next."""
-        return self.buffer(len(self.arguments) - 1, type, count, byte_offset)
+        return self.buffer(len(self.arguments) - 1, type, count, self._scratch_start + byte_offset)
 
     def shared(self, name: str, type: ElementType, count: int, byte_offset: int | None = None) -> Buffer:
         """Take the next piece of the block's shared memory, or the piece at `byte_offset`."""

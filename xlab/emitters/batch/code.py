@@ -3,12 +3,14 @@
     if block < 4:           the first kernel, as its block number `block`
     if 4 <= block < 10:     the second, as its block number `block - 4`
 
-All threads of a block take the same branch, so a branch may hold barriers.
+All threads of a block take the same branch, so a branch may hold barriers. The kernels' finishing
+launches are a second such batch, and each kernel has its own piece of the scratch.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+from xlab.cost.hardware import aligned
 from xlab.emitters.batch.plan import BatchPlan
 from xlab.gpu.elemental import Elements
 from xlab.gpu.launches import Open
@@ -16,17 +18,20 @@ from xlab.record.plans import Launch
 
 
 def emit_batch(open: Open, plan: BatchPlan) -> None:
-    with open(plan.launches[0]) as code:
-        thread, block, first = code.thread, code.thread.block_id, 0
+    with ExitStack() as opened:
+        codes = [opened.enter_context(open(each)) for each in plan.launches]
+        blocks, firsts, scratch = [each.thread.block_id for each in codes], [0] * len(codes), 0
 
         @contextmanager
         def open_part(launch: Launch) -> Iterator[Elements]:
-            nonlocal first
+            number = part.launches.index(launch)
+            code, block, first = codes[number], blocks[number], firsts[number]
             with code.when((block >= first) & (block < first + launch.blocks)):
-                thread.act_as(launch, block - first)
+                code.thread.act_as(launch, block - first, scratch)
                 yield code
-            first += launch.blocks
+            firsts[number] += launch.blocks
 
         for emitter, part in zip(plan.emitters, plan.parts, strict=True):
             assert emitter.emit is not None
             emitter.emit(open_part, part)
+            scratch += aligned(part.scratch_bytes)

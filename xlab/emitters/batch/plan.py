@@ -7,11 +7,15 @@ from functools import reduce
 import networkx as nx
 
 from xlab.cost.graph import Region
+from xlab.cost.hardware import aligned
 from xlab.cost.model import add_work
 from xlab.cost.targets import Target
 from xlab.emitters.emitter import Emitter
 from xlab.hlo.module import Instruction
 from xlab.record.plans import Launch, Plan
+
+#: A batch's launches. Reductions that are split across blocks have the second.
+NAMES = ("batch", "finish")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,15 +38,22 @@ def independent_parts(region: Region) -> list[Region]:
     return [Region(region.graph, ids & region.ids, (id for id in outputs if id in ids)) for ids in pieces]
 
 
+def block_sizes(part: Plan) -> tuple[int, ...]:
+    return tuple(each.threads for each in part.launches)
+
+
 def join(parts: Sequence[Plan], emitters: Sequence[Emitter], target: Target) -> BatchPlan:
-    """Each part is one launch of its emitter, and all have blocks of one size."""
-    launches = [each.launches[0] for each in parts]
-    blocks, shared = sum(each.blocks for each in launches), max(each.shared_bytes for each in launches)
+    """The parts have the same `block_sizes`. Their first launches become one, and so do their second."""
+    launches, starting = [each.launches[0] for each in parts], len(parts[0].launches) * target.launch_us
+    joined = (
+        Launch(name, sum(x.blocks for x in alike), alike[0].threads, max(x.shared_bytes for x in alike))
+        for name, alike in zip(NAMES, zip(*(each.launches for each in parts), strict=True), strict=False)
+    )
     work = replace(
         reduce(add_work, (x.work for x in parts)), serial_steps=max(x.work.serial_steps for x in parts)
     )
     # The parts run side by side, as far as the multiprocessors and the memory bus allow.
-    times = [each.predicted_us - target.launch_us for each in parts]
+    times = [each.predicted_us - starting for each in parts]
     sharing = sum(
         t * min(x.blocks * x.threads / target.resident_threads, 1)
         for t, x in zip(times, launches, strict=True)
@@ -51,12 +62,13 @@ def join(parts: Sequence[Plan], emitters: Sequence[Emitter], target: Target) -> 
     return BatchPlan(
         emitter="batch",
         space=(("kernels", len(parts)),),
-        launches=(Launch("batch", blocks, launches[0].threads, shared),),
+        launches=tuple(joined),
         work=work,
-        predicted_us=target.launch_us + max(times) + max(sharing, moving) * (1 - 1 / len(parts)),
+        predicted_us=starting + max(times) + max(sharing, moving) * (1 - 1 / len(parts)),
         registers=max(each.registers for each in parts),
         heroes=tuple(id for each in parts for id in each.heroes),
         kept=tuple(value for each in parts for value in each.kept),
+        scratch_bytes=sum(aligned(each.scratch_bytes) for each in parts),
         parts=tuple(parts),
         emitters=tuple(emitters),
     )

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 
 from xlab.analysis.control_flow import launching_computations
 from xlab.analysis.partitioner import outputs
-from xlab.emitters.batch.plan import connected
+from xlab.emitters.batch.plan import block_sizes, connected
 from xlab.emitters.planner import can_be_batched, plan_batch
 from xlab.emitters.plans import Plans
 from xlab.hlo import ops
@@ -94,19 +94,19 @@ def _batches(computation: Computation, small: dict[int, Plan], is_looped: bool) 
 
     # Forwards: each instruction's earliest level, and the small kernels of each block size on each level.
     level: dict[int, int] = {}
-    company: defaultdict[int, Counter[int]] = defaultdict(Counter)
+    company: defaultdict[tuple[int, ...], Counter[int]] = defaultdict(Counter)
     for each in computation:
         after = max((level[id] for id in each.operands + each.control_predecessors), default=0)
         level[each.id] = after + takes_a_level(each)
         if each.id in small:
-            company[small[each.id].launches[0].threads][level[each.id]] += 1
+            company[block_sizes(small[each.id])][level[each.id]] += 1
 
     # Backwards: each small kernel moves to the busiest level that its users, already placed, allow.
     latest = dict.fromkeys(level, max(level.values()))
-    alike: defaultdict[tuple[int, int], _Batch] = defaultdict(list)
+    alike: defaultdict[tuple[int, tuple[int, ...]], _Batch] = defaultdict(list)
     for each in reversed(list(computation)):
         if plan := small.get(each.id):
-            threads, earliest = plan.launches[0].threads, level[each.id]
+            threads, earliest = block_sizes(plan), level[each.id]
             company[threads][earliest] -= 1
             options = range(earliest, min(latest[each.id], earliest + MAX_DELAY) + 1)
             # A loop's next carry is best written late, when nothing reads the old one any more.
