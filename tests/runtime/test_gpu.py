@@ -203,7 +203,7 @@ def test_jax_arrays():
 
         # Later calls go by addresses, which must follow new arrays, other layouts and unfinished work.
         from jax.experimental.layout import Format, Layout
-        w, slow = jnp.ones((512, 512)), jax.jit(lambda w, n: jnp.linalg.matrix_power(w / 512, 255) * n)
+        w, slow = jnp.ones((512, 512)), jax.jit(lambda w, n: jnp.linalg.matrix_power(w / 512, 255) * 512 * n)
         add, ramp = xlab.explore(jnp.add, w, w), jnp.arange(512.0**2).reshape(512, 512)
         for n in range(20):
             with cupy.cuda.Stream(non_blocking=True):
