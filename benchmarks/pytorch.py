@@ -16,16 +16,15 @@ import math
 import statistics
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from torch.profiler import ProfilerActivity, profile
 
-from benchmarks import rounds
+from benchmarks import rounds, timeline
 from xlab.api.torch_backend import backend
 
 WARM_UP_STEPS, TIMED_STEPS, REPEATS = 6, 10, 3
@@ -92,12 +91,9 @@ class Training:
 
     def kernel_us(self) -> dict[str, float]:
         """The time of one step's kernels by name, as CUPTI reports it."""
-        with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-            self.step_ms(1)
-        times: dict[str, float] = Counter()  # type: ignore[assignment]
-        for each in profiler.events():
-            if each.device_type.name == "CUDA" and not each.is_user_annotation:
-                times[each.name] += each.device_time
+        times: dict[str, float] = defaultdict(float)
+        for symbol, us in timeline.launches(lambda: self.step_ms(1)):
+            times[symbol] += us
         return times
 
 

@@ -26,6 +26,8 @@ from xlab.record.decisions import Refusal
 #: A reduce of at most this many elements may be a serial loop wherever its result is needed.
 SERIAL_LIMIT = 32
 MAX_HEROES = 16
+#: A smaller matrix may as well stay in the cache.
+STREAMED_BYTES = 1 << 20
 #: A parallel scan combines each element about this often, counting its shuffles. `tuning/constants.py`
 #: measures it.
 SCAN_COMBINES = 6
@@ -35,7 +37,8 @@ SCAN_COMBINES = 6
 class Domain:
     """A kernel's iteration domain, and where its heroes and outputs lie in it.
 
-    The variables `row` and `column` index the domain, and `result` the final outputs.
+    The variables `row` and `column` index the domain, and `result` the final outputs. The inputs that are
+    `streamed` are the large matrices of products with a vector, which nothing is likely to read again soon.
     """
 
     rows: int
@@ -49,6 +52,7 @@ class Domain:
     full_outputs: tuple[Placed, ...]
     row_outputs: tuple[Placed, ...]
     final_outputs: tuple[Placed, ...]
+    streamed: tuple[int, ...]
 
     @property
     def stores(self) -> tuple[tuple[Placed, ...], ...]:
@@ -149,7 +153,8 @@ def find_domain(region: Region, found: Reductions) -> tuple[Domain, Accesses]:
     at = follow(region, [(region.graph[x.id], x.index) for x in full + per_row + final], hero)
     outputs = tuple(full), tuple(per_row), tuple(final)
     folds = placed(row_heroes), placed(column_heroes), placed(scans)
-    return Domain(rows, columns, row, column, result, *folds, *outputs), at
+    streamed = () if full else _matrices(region, kept, reduced)
+    return Domain(rows, columns, row, column, result, *folds, *outputs, streamed), at
 
 
 def can_be_serial(node: Node) -> bool:
@@ -164,6 +169,12 @@ def hero_slots(region: Region, domain: Domain) -> dict[int, float]:
 def value_bytes(region: Region, heroes: Collection[Placed]) -> list[int]:
     """The width of each value that these heroes accumulate."""
     return [leaf.element_type.bytes for each in heroes for leaf in region.graph[each.id].leaves]
+
+
+def _matrices(region: Region, kept: int, reduced: int) -> tuple[int, ...]:
+    if kept == 1 or all(node.elements != reduced for node in region.inputs):
+        return ()
+    return tuple(x.id for x in region.inputs if x.elements == kept * reduced and x.bytes >= STREAMED_BYTES)
 
 
 def _permutes(position: Expr, row: Expr, maps: Collection[IndexingMap]) -> bool:

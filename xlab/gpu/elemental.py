@@ -8,8 +8,9 @@ index. A hero is not computed here: its emitter injects its value.
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import reduce
 
 from xlab.analysis.affine import Expr, Runtime, Variable, as_expr, linearize
@@ -68,6 +69,10 @@ class Elements(Addressing):
         with self.scope():
             yield
         self._injected = outer
+
+    def stream(self, parameters: Iterable[int]) -> None:
+        """Keep these inputs, which are read just once, from pushing others out of the caches."""
+        self.inputs |= {id: replace(self.inputs[id], is_streamed=True) for id in parameters}
 
     def provide(self, parameter: int, index: IndexingMap, lanes: Lanes) -> None:
         """Let later reads of an input at `index` take `lanes`, which the emitter has at hand."""

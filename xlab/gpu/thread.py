@@ -29,13 +29,14 @@ ATOMICS = {
 
 @dataclass(frozen=True)
 class Buffer:
-    """`count` elements of memory, global or shared."""
+    """`count` elements of memory, global or shared. If `is_streamed`, it is read once and not written."""
 
     name: str
     pointer: ir.Value
     type: ElementType
     count: int
     is_shared: bool = False
+    is_streamed: bool = False
 
 
 class Thread(Builder, ABC):
@@ -133,14 +134,13 @@ class Thread(Builder, ABC):
         if count & (count - 1):  # There is no such vector, so it takes several.
             return [self.load(buffer, offset + lane)[0] for lane in range(count)]
         stored, address = _memory_type(buffer.type), self._address(buffer, offset, count)
-        align = min(count * buffer.type.bytes, VECTOR_BYTES)
         if count == 1:
-            raw = [self.llvm.load(address, typ=stored, align=align)]
+            raw = [self.llvm.load(address, typ=stored, align=min(buffer.type.bytes, VECTOR_BYTES))]
         elif buffer.type.bits < 8 or buffer.type is S8:  # LLVM handles these better as bits of one number.
-            whole = self.llvm.load(address, typ=ir.IntType(8 * count), align=align)
+            whole = self._load_vector(buffer, address, ir.IntType(8 * count), count)
             raw = [self.llvm.trunc(self.llvm.lshr(whole, whole.type(8 * n)), stored) for n in range(count)]
         else:
-            vector = self.llvm.load(address, typ=ir.VectorType(stored, count), align=align)
+            vector = self._load_vector(buffer, address, ir.VectorType(stored, count), count)
             raw = [self.llvm.extract_element(vector, self.constant(lane).ir) for lane in range(count)]
         return [self._from_memory(each, buffer.type) for each in raw]
 
@@ -188,6 +188,9 @@ class Thread(Builder, ABC):
         if value.type.is_float and not value.type.is_narrow_float:
             return self._shuffle_word(value.bitcast(U32), kind, amount).bitcast(value.type)
         return self._shuffle_word(value.resize(U32), kind, amount).resize(value.type)
+
+    def _load_vector(self, buffer: Buffer, address: ir.Value, type: ir.Type, count: int) -> ir.Value:
+        return self.llvm.load(address, typ=type, align=min(count * buffer.type.bytes, VECTOR_BYTES))
 
     def _address(self, buffer: Buffer, offset: Scalar, count: int) -> ir.Value:
         element = _memory_type(buffer.type)

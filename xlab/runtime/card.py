@@ -26,7 +26,7 @@ from xlab.cost.architectures import ARCHITECTURES
 from xlab.cost.targets import DEFAULT_TARGET, TARGETS_BY_CARD, Target, estimate_target
 from xlab.errors import DeviceError
 from xlab.record.wording import format_bytes
-from xlab.runtime.assembler import assemble
+from xlab.runtime.assembler import find_assembler
 
 #: CUDA's numbers for a function's limit on dynamic shared memory, and for a failed allocation.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
@@ -144,25 +144,26 @@ class Card:
         self._own_stream.synchronize()  # An allocator may itself be ordered by the stream.
         return memory
 
-    def load(self, listings: Iterable[str], on_all_cores: bool = False) -> None:
-        """Assemble and load each PTX listing that is new, while the next is being written."""
+    def load(self, listings: Iterable[str], jobs: int = 1) -> None:
+        """Assemble and load each new PTX listing while the next is being written, so many `jobs` at once."""
+        driver_version = self.cuda.runtime.driverGetVersion()
+        assembler = find_assembler(driver_version // 1000) if jobs > 1 else None
 
         def compile(ptx: str) -> Any:
             architecture = f"sm_{self.compute_capability}{_header(ptx)[4]}"
-            cubin = assemble(ptx, architecture) if on_all_cores else None
+            cubin = assembler.assemble(ptx, architecture) if assembler else None
             with self.cuda.Device(self.number):
                 module = self.cuda.Module()
                 module.load(cubin or ptx.encode())
                 return module
 
-        driver_version = self.cuda.runtime.driverGetVersion()
-        with ThreadPoolExecutor() as pool:
-            jobs = {}
+        with ThreadPoolExecutor(jobs) as pool:
+            loading = {}
             for ptx in listings:
-                if ptx not in self._modules and ptx not in jobs:
+                if ptx not in self._modules and ptx not in loading:
                     check_loadable(ptx, self.name, self.compute_capability, driver_version)
-                    jobs[ptx] = pool.submit(compile, ptx)
-            self._modules |= {ptx: job.result() for ptx, job in jobs.items()}
+                    loading[ptx] = pool.submit(compile, ptx)
+            self._modules |= {ptx: each.result() for ptx, each in loading.items()}
 
     def function(self, ptx: str, symbol: str, shared_bytes: int = 0) -> Function:
         """An entry point of a loaded listing, allowed `shared_bytes` of dynamic shared memory."""

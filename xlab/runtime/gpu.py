@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from xlab.cost.hardware import VECTOR_BYTES
-from xlab.emitters.parallel import MIN_KERNELS, with_code
+from xlab.emitters.parallel import MIN_KERNELS, with_code, worker_count
 from xlab.errors import DeviceError, InvalidInputError
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sizes import round_up
@@ -292,7 +292,7 @@ class GpuProgram:
                     listings[each] = listing_of(each, self.executable.compute_capability)
                     yield listings[each].ptx
 
-        self.card.load(generated(), on_all_cores=len(self.kernels) >= MIN_KERNELS)
+        self.card.load(generated(), worker_count() if len(self.kernels) >= MIN_KERNELS else 1)
         for thunk in launch_thunks(self.executable.thunks):
             if isinstance(thunk, LibraryThunk) and not is_collective(thunk):
                 prepared(self.card, thunk.name, thunk.config)

@@ -29,6 +29,7 @@ TALL_FAN_IN = 8
 def emit_column(open: Open, plan: ColumnPlan) -> None:
     domain, shape = plan.domain, plan.arrangement
     with open(shape.launch) as code:
+        code.stream(domain.streamed)
         folds = [Fold(code, each) for each in domain.column_heroes]
 
         def read(at: Place) -> list[Value]:

@@ -29,6 +29,7 @@ from xlab.hlo.sizes import ceil_div
 def emit_row(open: Open, plan: RowPlan) -> None:
     domain = plan.domain
     with open(plan.launches[0]) as code:
+        code.stream(domain.streamed)
         _RowKernel(code, plan).emit()
     if plan.finish and domain.column_heroes:
         emit_finish(open, plan.finish, domain.column_heroes, domain.final_outputs, domain.result)

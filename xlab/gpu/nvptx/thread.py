@@ -158,6 +158,21 @@ class GpuThread(Thread):
             signature = ir.FunctionType(ir.VoidType(), [address.type])
             self.llvm.asm(signature, "prefetch.global.L2 [$0];", "l", [address], True)
 
+    def _load_vector(self, buffer: Buffer, address: ir.Value, type: ir.Type, count: int) -> ir.Value:
+        """Streamed lines are the first that the caches give up. LLVM has no way to say so."""
+        if not buffer.is_streamed or count * buffer.type.bytes != VECTOR_BYTES:
+            return super()._load_vector(buffer, address, type, count)
+        word = register_type(U32)
+        signature = ir.FunctionType(ir.LiteralStructType([word] * 4), [address.type])
+        text = "ld.global.cs.nc.v4.b32 {$0, $1, $2, $3}, [$4];"
+        call = self.llvm.asm(signature, text, "=r,=r,=r,=r,l", [address], False)
+        call.attributes.add("readnone")
+        call.attributes.add("nounwind")
+        words = ir.Constant(ir.VectorType(word, 4), ir.Undefined)
+        for n in range(4):
+            words = self.llvm.insert_element(words, self.llvm.extract_value(call, n), self.constant(n).ir)
+        return self.llvm.bitcast(words, type)
+
     def _special(self, register: str, count: int) -> Scalar:
         """A thread's or block's number. Its range lets LLVM drop checks and narrow arithmetic."""
         value = self.call(f"llvm.nvvm.read.ptx.sreg.{register}.x", S32)
