@@ -17,7 +17,7 @@ def check(*names, statuses=(0, 0, 0, 0)):
 
 
 def test_training_steps_and_a_ring_give_the_results_of_one_device():
-    check("data_parallel", "two_axes", "ring_matmul")
+    check("data_parallel", "two_axes", "ring_matmul", "assigned", "overlapped")
 
 
 def test_every_collective_and_reduction():
@@ -26,6 +26,10 @@ def test_every_collective_and_reduction():
 
 def test_ranks_that_disagree_all_raise_and_can_go_on():
     check("different", "ring_matmul", "diverges", "until_small")
+
+
+def test_ranks_that_share_a_card_are_told_so():
+    check("one_card")
 
 
 def test_a_rank_that_dies_in_a_collective():

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 import sys
 import time
@@ -11,9 +12,10 @@ import numpy as np
 import pytest
 
 import xlab
-from benchmarks.sharded import draw
+from benchmarks.sharded import draw, mesh, mlp, mlp_step
 from tests.passes.sharding.random_programs import Generator
 from tests.runtime.ranks import programs
+from xlab.runtime.ranks import team
 from xlab.runtime.ranks.job import find_job
 
 
@@ -46,6 +48,36 @@ def results(name, on, **options):
         import cupy
 
         compare([each.get() for each in jax.tree.leaves(c.run(*map(cupy.asarray, arrays)))], expected)
+
+
+def overlapped(on):
+    """Large enough that kernels do run while collectives are under way, all in one graph."""
+    function, args = mlp(16, mesh(data=2, model=2), ["data"], ["data", "model"], ["model", "data"])
+    with jax.default_matmul_precision("highest"):
+        c, arrays = xlab.explore(function, *args), [each / 2 for each in draw(args)]
+    runner = c._runnable()
+    kinds = "".join(
+        "s" if getattr(x, "is_async", False) else type(x).__name__[0] for x in runner.executable.thunks
+    )
+    assert re.search("s[KL]+D", kinds), kinds
+    steps = [new - old for new, old in zip(mlp_step(*arrays), arrays[1:], strict=True)]
+    for _ in range(3):
+        for new, old, step in zip(c.run(*arrays, on=on), arrays[1:], steps, strict=True):
+            np.testing.assert_allclose(new - old, step, rtol=0, atol=1e-3 * np.abs(step).max())
+    loaded = team._in_job[find_job()][True]._loaded[runner._partitioned]
+    assert {len(each) for each in loaded._graphs.values()} == {1}
+
+
+def one_card(on):
+    del os.environ["NCCL_HOSTID"]
+    c, arrays, _ = compiled("ring_matmul")
+    with pytest.raises(xlab.DeviceError, match="ranks 0, 1, 2 and 3 have the same card"):
+        c.run(*arrays, on=on)
+
+
+def assigned(on):
+    results("ring_matmul", on, device_assignment=(2, 0, 3, 1))
+    assert (2, 0, 3, 1) in team._in_job[find_job()][True]._communicators
 
 
 def random_programs(on, count=10):
