@@ -54,7 +54,7 @@ class Runner:
         self._partitioned = None
         if partitioning := executable.partitioning:
             module, options = module or kernels[0].module, options or Options()
-            assignment = tuple(range(partitioning.devices))
+            assignment = options.device_assignment or tuple(range(partitioning.devices))
             seconds = options.nccl_termination_timeout_seconds
             self._partitioned = Partitioned(module, executable, kernels, partitioning, assignment, seconds)
         self._loaded: dict[Card, GpuProgram] = {}
