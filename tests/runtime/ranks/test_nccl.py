@@ -21,7 +21,7 @@ def test_training_steps_and_a_ring_give_the_results_of_one_device():
 
 
 def test_every_collective_and_reduction():
-    check("every_collective", "awkward_reductions", "until_small", "random_programs", "profile")
+    check("every_collective", "staged", "awkward_reductions", "until_small", "random_programs", "profile")
 
 
 def test_ranks_that_disagree_all_raise_and_can_go_on():

@@ -48,6 +48,7 @@ def results(name, on, **options):
         import cupy
 
         compare([each.get() for each in jax.tree.leaves(c.run(*map(cupy.asarray, arrays)))], expected)
+    return c
 
 
 def overlapped(on):
@@ -73,6 +74,11 @@ def one_card(on):
     c, arrays, _ = compiled("ring_matmul")
     with pytest.raises(xlab.DeviceError, match="ranks 0, 1, 2 and 3 have the same card"):
         c.run(*arrays, on=on)
+
+
+def staged(on):
+    c = results("every_collective", on, disable_hlo_passes="collective-major-dimension")
+    assert any(each.plan.scratch_bytes for each in c.kernels if each.emitter == "library")
 
 
 def assigned(on):
