@@ -94,3 +94,9 @@ def test_a_shard_map_keeps_its_mesh():
     function, arguments = ring_matmul(1)
     with pytest.raises(xlab.InvalidInputError, match="traced for one mesh"):
         xlab.explore(function, *arguments).what_if(mesh={"model": 4})
+
+
+def test_an_axis_may_have_a_colon_in_its_name():
+    plain = xlab.explore(lambda x: x.reshape(-1), jax.ShapeDtypeStruct((3, 8), "float32"))
+    (row,) = plain.what_if(mesh={"tp:0": 4}, shardings={"x": P(None, "tp:0")}).rows("collectives")
+    assert row["axes"] == ("tp:0",)

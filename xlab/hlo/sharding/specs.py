@@ -15,7 +15,8 @@ Spec = tuple[tuple[str, ...], ...]
 AxisSizes = Mapping[str, int]
 
 _CALL = re.compile(r"(?:jax\.)?(?:P|PartitionSpec)\((.*)\)", re.DOTALL)
-_NAME = re.compile(r"""([^"'\\:\[\]{}\n]+)(:\(\d+\)\d+)?""")
+#: An axis, and perhaps which part of it, as in `data:(2)4`.
+_NAME = re.compile(r"""([^"'\\\[\]{}\n]+?)(:\(\d+\)\d+)?""")
 
 
 def read_spec(given: Any) -> Spec:
@@ -43,7 +44,7 @@ def spell(spec: Spec) -> str:
 
 def sharding_of(spec: Spec, rank: int, axes: AxisSizes) -> Sharding:
     names = [name for each in spec for name in each]
-    if unknown := [name for name in names if name.partition(":")[0] not in axes]:
+    if unknown := [name for name in names if _split(name)[0] not in axes]:
         known = f"its axes are {', '.join(map(repr, axes))}" if axes else "give it one with mesh="
         raise InvalidInputError(f"the mesh has no axis {unknown[0]!r}; {known}")
     if len(set(names)) < len(names):
@@ -60,12 +61,16 @@ def in_shardy(spec: Spec, rank: int, axes: AxisSizes) -> str:
     """As it stands in a frontend attribute, with its mesh written out."""
 
     def written(names: tuple[str, ...]) -> str:
-        parts = (name.partition(":") for name in names)
-        return "{" + ", ".join(f'\\"{name}\\"{colon}{part}' for name, colon, part in parts) + "}"
+        return "{" + ", ".join(f'\\"{name}\\"{part}' for name, part in map(_split, names)) + "}"
 
     grid = ", ".join(f'\\"{name}\\"={size}' for name, size in axes.items())
     return f"<mesh<[{grid}]>, [{', '.join(map(written, (*spec, *[()] * (rank - len(spec)))))}]>"
 
 
 def is_axis_name(name: object) -> bool:
-    return isinstance(name, str) and ":" not in name and _NAME.fullmatch(name) is not None
+    return isinstance(name, str) and _NAME.fullmatch(name) is not None
+
+
+def _split(name: str) -> tuple[str, str]:
+    found = _NAME.fullmatch(name)
+    return (found[1], found[2] or "") if found else (name, "")
