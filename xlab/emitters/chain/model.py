@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from functools import cache, partial
 
 from xlab.cost.accesses import Placed
-from xlab.cost.hardware import WARP_GROUP
+from xlab.cost.hardware import LINE_BYTES, WARP_GROUP
 from xlab.cost.model import BUS_SHARE, soft_maximum
 from xlab.emitters.chain.masks import limited_operands, tile_shares
 from xlab.emitters.chain.plan import Chain
@@ -26,19 +26,19 @@ from xlab.record.plans import Work
 
 # tuning/constants.py fits these.
 #: What each slot between the products really takes, and each row's further slots in a step.
-_SLOT, _ROW_SLOTS = 1.44, 100.0
+_SLOT, _ROW_SLOTS = 1.44, 87.0
 #: A short step uses the tensor cores as if it had this many more columns.
-_IDLE_COLUMNS = 6.5
+_IDLE_COLUMNS = 10.3
 #: The power of its number of warp groups by which a block is faster than one group would be.
-_OVERLAP = 0.59
+_OVERLAP = 0.56
 #: Where steps overlap, the part of the shorter of the two that hides behind the other.
 _HIDDEN = 0.6
 #: A step's waits, and a block's start and end.
-_STEP_US, _BLOCK_US = 0.14, 1.4
+_STEP_US, _BLOCK_US = 0.16, 1.6
 #: How much slower a step is when its threads do their own copying, and when it waits for the L2 cache alone.
-_UNIFORM, _CACHE = 1.0, 0.6
+_UNIFORM, _CACHE = 1.0, 0.52
 #: The slots of an element that threads store from registers, or read into them, four bytes at a time.
-_STORE_SLOTS, _READ_SLOTS = 35.0, 16.0
+_STORE_SLOTS, _READ_SLOTS = 40.0, 16.0
 
 #: The instructions that classify an element of a mask, and that part an f32 into two bf16.
 _CLASSIFY_SLOTS, _HALVING_SLOTS = 3, 4
@@ -76,7 +76,10 @@ class ChainModel:
             for each in (
                 flops * (1 + bool(steps) * _IDLE_COLUMNS / schedule.n) / rate,
                 _SLOT * (slots + _ROW_SLOTS * steps * schedule.m) / target.operations_per_us,
-                _CACHE * fetched / target.l2_bytes_per_us,
+                _CACHE
+                * fetched
+                * (1 + SPECIALIZED.in_pieces * self._is_in_pieces(schedule))
+                / target.l2_bytes_per_us,
             )
         )
         ends_us = _BLOCK_US / (4 if schedule.blocks else 1)
@@ -109,6 +112,11 @@ class ChainModel:
             matrix_flops=flops * tiles,
             serial_steps=max(round(steps), 1),
         )
+
+    def _is_in_pieces(self, schedule: ChainSchedule) -> bool:
+        """Whether the copy engine fetches the walked operands in less than whole lines."""
+        walked = (each for each in self.chain.inputs.values() if "n" in each.axes and schedule.specialized)
+        return any(self.chain.tile_size(x.axes[-1], schedule) * x.type.bytes % LINE_BYTES for x in walked)
 
     def _last_share(self, schedule: ChainSchedule) -> float:
         """The part of a step's products that come after its terms."""

@@ -113,7 +113,9 @@ class Chain:
         if axis in ("m", "n"):
             return schedule.m if axis == "m" else schedule.n
         size = self.space.sizes[axis]
-        return CHUNK_DEPTH if schedule.specialized and size > MAX_HELD else round_up(size, MMA_ROWS)
+        if schedule.specialized and size > MMA_ROWS:  # The copy engine is slow with lines of one sector.
+            return CHUNK_DEPTH if size > MAX_HELD else round_up(size, 2 * MMA_ROWS)
+        return round_up(size, MMA_ROWS)
 
     def chunks(self, axis: str, schedule: ChainSchedule) -> int:
         return 1 if axis in ("m", "n") else ceil_div(self.space.sizes[axis], self.tile_size(axis, schedule))

@@ -120,7 +120,7 @@ class _Walk:
         if not isinstance(op, ops.Map):
             return replace(op, result=name) if isinstance(op, ops.Convert) else None
         at = self.chain.unrounded(Placed(int(op.value.array), op.value.index))
-        return at and replace(op, result=name, value=ops.Access(at.id, at.index))
+        return replace(op, result=name, value=ops.Access(at.id, at.index)) if at else None
 
 
 def _when(owed: int, *body: ops.Op) -> ops.When:
