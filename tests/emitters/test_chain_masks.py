@@ -87,10 +87,11 @@ def test_an_added_array_hides_tiles_and_still_counts_as_a_bias(tmp_path):
             @ v
         )
 
-    q, k, v, bias = normal(0, bf16, (8, 16, 16), (8, 272, 16), (8, 272, 16), (16, 272))
+    q, k, v, bias = normal(0, bf16, (4, 64, 16), (4, 272, 16), (4, 272, 16), (64, 272))
     lowest = jnp.finfo(bf16).min
-    mask = jnp.where(jnp.arange(272) < 40, bias, lowest).at[3].set(lowest)
-    assert skipping(check(attend, [q, k, v, mask], tmp_path)) == [True]
+    mask = jnp.where(jnp.arange(272) < 140, bias * (jnp.arange(272) > 130), lowest).at[3].set(lowest)
+    (plan,) = chains_in(check(attend, [q, k, v, mask], tmp_path))
+    assert plan.chain.mask_under(plan.schedule).is_zero
 
 
 @pytest.mark.parametrize("empty_row", [-1, 70])

@@ -71,3 +71,10 @@ def test_a_loss_over_rows_and_columns_folds_each_row_in_the_chain(tmp_path):
     compiled = xlab.compile(xlab.trace(loss, *arguments), xlab.Options(target=slow_memory(tmp_path)))
     assert compiled.kernels[0].emitter == "chain"
     np.testing.assert_allclose(compiled.run(*map(np.asarray, arguments)), loss(*arguments), rtol=1e-5)
+
+
+def test_strict_math_keeps_a_row_s_division():
+    arguments = normal(0, bf16, (40, 16), (70, 16))
+    options = xlab.Options(force_chains=True, strict_math=True)
+    c = xlab.explore(lambda x, y: jax.nn.softmax(x @ y.T) @ y, *arguments, options=options)
+    assert not next(each for each in c.steps if each.name == "chain-preparation").changed

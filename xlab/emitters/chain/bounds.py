@@ -44,17 +44,20 @@ def classify(chain: Chain, schedule: ChainSchedule, mask: Mask) -> Kernel:
         "n": as_expr(step) * schedule.n + element % schedule.n,
     }
     place = place if has_rows else {"n": place["n"]}
-    index = mask.predicate.index.substitute({space.variable(axis): x for axis, x in place.items()})
-    inside = (Constraint(x, 0, space.sizes[axis] - 1) for axis, x in place.items())
+    here = {space.variable(axis): x for axis, x in place.items()}
+    inside = [Constraint(x, 0, space.sizes[axis] - 1) for axis, x in place.items()]
 
     axes = ("one", "element")
     some, every = writer.full("some", 0, PRED, axes), writer.full("every", 1, PRED, axes)
     with writer.nested() as body:
-        predicate = ops.Access(mask.predicate.id, index).masked(*inside)
+        predicate = ops.Access(mask.predicate.id, mask.predicate.index.substitute(here)).masked(*inside)
         found = writer.add(ops.Map("mask", predicate, fill=not mask.on), PRED, axes)
         found = found if mask.on else writer.apply("on", "not", found)
         writer.apply(some, "or", some, found)
         writer.apply(every, "and", every, found)
+        if mask.is_zero:
+            is_zero = ops.Access(mask.is_zero.id, mask.is_zero.index.substitute(here)).masked(*inside)
+            writer.apply(every, "and", every, writer.add(ops.Map("is_zero", is_zero, fill=0), PRED, axes))
     writer.body.append(ops.For(piece, tuple(body)))
     counts = (
         writer.add(ops.Reduce(f"{name}_element", writer.converted(name, S32), opcode=opcode), S32, ["one"])

@@ -31,19 +31,24 @@ _SAMPLED_ROWS, _SAMPLED_ELEMENTS = (0, 0.3, 0.71, 1), 1 << 18
 
 @dataclass(frozen=True, slots=True)
 class Mask:
-    """`predicate` lets an element count where it is `on`."""
+    """`predicate` lets an element count where it is `on`.
+
+    If it tests an added array, then `is_zero` says where that adds nothing. A tile is whole only if all do.
+    """
 
     predicate: Placed
     on: bool
     residues: tuple[Residue, ...]
     caps: tuple[Cap, ...]
+    is_zero: Placed | None
     #: By a tile's rows and the most rows of tiles. Pricing asks again for every length of step.
     samples: dict[tuple[int, int], np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def values(self) -> list[Placed]:
         """What a kernel asks for, or supplies, to act on this mask."""
-        return [self.predicate, *(each.value for each in self.residues), *(each.value for each in self.caps)]
+        tests = [self.predicate, self.is_zero] if self.is_zero else [self.predicate]
+        return [*tests, *(each.value for each in self.residues), *(each.value for each in self.caps)]
 
     @property
     def limit(self) -> float | None:
@@ -80,7 +85,19 @@ def _mask(space: Space, folds: Loop, predicate: Placed, on: bool) -> Mask | None
             return None
         residues += found
     read = {at for each in residues for at in space.cone(each.value)}
-    return Mask(predicate, on, tuple(residues), tuple(each for each in off.caps if each.value in read))
+    caps = tuple(each for each in off.caps if each.value in read)
+    tests = (_zero_test(space, predicate, each.value) for each in caps if not each.limit)
+    return Mask(predicate, on, tuple(residues), caps, next(filter(None, tests), None))
+
+
+def _zero_test(space: Space, predicate: Placed, select: Placed) -> Placed | None:
+    """The second predicate of select(x <= number, x, select(x == 0, ...))."""
+    rest = space.behind_moves(space.operands(select)[2])
+    if rest.id not in space.region.ids or space.graph[rest.id].instruction.opcode != "select":
+        return None
+    test = space.behind_moves(space.operands(rest)[0])
+    is_equality = test.id in space.region.ids and space.graph[test.id].op == ops.Compare("EQ")
+    return test if is_equality and space.operands(test)[0] == space.operands(predicate)[0] else None
 
 
 def limited_operands(space: Space, mask: Mask) -> list[Placed]:

@@ -99,7 +99,8 @@ class Walk:
         writer.body.append(ops.For(SWEEP, (loop, _when(as_expr(SWEEP), 0, 0, voting))))
 
     def switched(self, mask: Mask, on: bool) -> dict[int, str]:
-        return {mask.predicate.id: self.writer.constant("on" if on else "off", mask.on == on, PRED)}
+        given = {mask.predicate.id: self.writer.constant("on" if on else "off", mask.on == on, PRED)}
+        return given | ({mask.is_zero.id: self.writer.constant("yes", 1, PRED)} if mask.is_zero else {})
 
     def doubts(self, mask: Mask) -> Iterator[str]:
         """For each row, whether a skipped element would have changed a fold, or might pass a guard."""

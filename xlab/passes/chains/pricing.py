@@ -11,7 +11,8 @@ from xlab.analysis.control_flow import launching_computations
 from xlab.analysis.products import extent, product_of
 from xlab.cost.graph import Graph, Node, Region
 from xlab.cost.refusals import Refused
-from xlab.emitters.chain.search import plan_chain
+from xlab.emitters.chain.plan import ChainPlan
+from xlab.emitters.chain.search import STEPS, plan_chain
 from xlab.emitters.chain.space import MAX_HELD
 from xlab.emitters.plans import Plans
 from xlab.hlo import ops
@@ -106,7 +107,7 @@ def price(family: Family, rules: Sequence[ChainRule], context: Context) -> Price
 def plan_kernels(
     family: Family, rules: Sequence[ChainRule], context: Context
 ) -> list[tuple[Region, Plan]] | Refusal:
-    """Sinks that together need too many registers get a kernel each."""
+    """Sinks get a kernel each if together they need too many registers, or leave room only for slow steps."""
     if family.pickers:
         picker = family.pickers[0]
         return Refusal("not_a_chain", Reason("'{name}' needs the whole of it", name=picker.name), picker.id)
@@ -119,15 +120,19 @@ def plan_kernels(
             found = known[key] = plan_chain(region, rules, NO_TUNING)
         return region, found
 
-    refusal = None
-    for apart in (False, True):
+    def attempt(apart: bool) -> list[tuple[Region, Plan]] | Refusal:
         try:
             return [planned(each) for each in family.kernels(apart)]
         except Refused as refused:
-            if refusal or refused.refusal.rule != "too_wide":
-                return refusal or refused.refusal
-            refusal = refused.refusal
-    raise AssertionError("the second refusal is returned")
+            return refused.refusal
+
+    if isinstance(together := attempt(False), Refusal):
+        apart = attempt(True) if together.rule == "too_wide" else together
+        return together if isinstance(apart, Refusal) else apart
+    steps = (x.schedule.n for _, x in together if isinstance(x, ChainPlan) and x.chain.loops)
+    if min(STEPS) not in steps or isinstance(apart := attempt(True), Refusal):
+        return together
+    return min(together, apart, key=lambda kernels: sum(plan.predicted_us for _, plan in kernels))
 
 
 def _weighed(family: Family, kernels: list[tuple[Region, Plan]], context: Context) -> Priced:
