@@ -44,6 +44,7 @@ def tensors():
         "ends": torch.tensor([3, 3, 8], dtype=torch.int32),
         "none": torch.zeros(0, 4),
         "square": normal(2, 3, 3) + 3 * torch.eye(3),
+        "steps": normal(7, 2, 4).log_softmax(2),
         "last": normal(2, 4, 7, 6).contiguous(memory_format=torch.channels_last),
     }
 
@@ -198,6 +199,8 @@ FAMILIES = {
         x.as_strided_scatter(v[:2], (2,), (5,), 1); v.repeat_interleave(at[0], output_size=4)
         changed(x, "torch.embedding_renorm_(t, at, 1.5, 2)", at=at); gradient(F.rrelu, x)
         gradient(lambda a, b: torch.cdist(a, b, 3), cube, x); gradient(F.pdist, x)
+        gradient(lambda x: F.ctc_loss(x, at + 1, (7, 3), (4, 3), zero_infinity=True), steps)
+        gradient(lambda x: F.ctc_loss(x, at[0, :3] + 1, at[:, 1] + 3, at[:, 2], reduction="none"), steps)
         gradient(lambda x: F.multilabel_margin_loss(x, at - 1), x[:2])
         gradient(lambda x: F.embedding_bag(at[0], x, at[1, :3], mode="max"), x)
         gradient(lambda x, w: F.embedding_bag(at, x, None, mode="sum", per_sample_weights=w), x, y[:2])
@@ -285,6 +288,8 @@ def test_random_ops_have_their_distributions():
             (torch.randint(-1, 2, (4000,)), 0, (2 / 3) ** 0.5),
             (torch.randint_like(x, 2), 0.5, 0.5),
             (torch.bernoulli(x * 0.2), 0.2, 0.4),
+            (torch.multinomial(x[:3].cumsum(0) - 1, 4000, True), 5 / 3, 2**0.5 / 3),
+            (torch.multinomial(x.view(-1, 2).cumsum(1), 2)[:, 0], 2 / 3, 2**0.5 / 3),
             (F.dropout(x, 0.2), 1, 0.5),
             (torch.native_dropout(x, 0.2, True)[0], 1, 0.5),
             (torch.randperm(400).sort().values - torch.arange(400), 0, 0),

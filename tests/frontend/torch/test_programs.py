@@ -216,6 +216,33 @@ def test_the_back_end_keeps_channels_last_and_no_indices():
     assert model[1].num_batches_tracked == 1
 
 
+def test_the_back_end_keeps_an_array_and_not_its_pieces():
+    def attend(x):
+        q, k, v = (each.unflatten(2, (2, 4)).transpose(1, 2) for each in (x @ x.mT).split(8, 2))
+        return F.scaled_dot_product_attention(q, k, v).sum()
+
+    saved, fast = [], torch.compile(attend, backend=interpreting_backend)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        fast(torch.randn(2, 24, 3, requires_grad=True))
+    assert saved and all(each.nbytes == each.untyped_storage().nbytes() for each in saved)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_flex_attention_is_its_plain_formula(device):
+    from torch.nn.attention.flex_attention import flex_attention
+
+    q = torch.randn(
+        1, 2, 8, 16, device=device, requires_grad=device == "cuda"
+    )  # A CPU has no gradient for it.
+    chosen = backend if q.is_cuda else interpreting_backend
+    found = torch.compile(flex_attention, backend=chosen)(q, q * 2, q.sin(), lambda x, b, h, i, j: x + i - j)
+    places = torch.arange(8.0, device=device)
+    expected = F.scaled_dot_product_attention(q, q * 2, q.sin(), places[:, None] - places)
+    close(found, expected)
+    if q.is_cuda:
+        close(*(torch.autograd.grad(each.square().sum(), q) for each in (found, expected)), 1e-3)
+
+
 class Branching(nn.Module):
     def __init__(self):
         super().__init__()

@@ -8,6 +8,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -33,14 +34,27 @@ _RECOMPUTABLE = (
     *("_log_softmax", "_log_softmax_backward_data", "_softmax", "_softmax_backward_data"),
     *("gelu_backward", "sigmoid_backward", "silu", "silu_backward", "tanh_backward", "threshold_backward"),
     *("detach", "native_dropout_backward", "nll_loss_backward", "nll_loss_forward"),
+    "native_batch_norm_backward",
 )
+
+
+def _split(x: torch.Tensor, sizes: Sequence[int], dim: int = 0) -> list[torch.Tensor]:
+    return [aten.slice(x, dim, start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
+#: Views that the cut does not know for views. It would keep the pieces of an array, and each would be a copy.
+_PLAIN_VIEWS = {
+    aten.split_with_sizes.default: _split,
+    aten.unbind.int: lambda x, dim=0: [x.select(dim, each) for each in range(x.shape[dim])],
+    **get_decompositions([aten.split.Tensor, aten.transpose.int]),
+}
 
 
 def compile_graph(graph: GraphModule, examples: Sequence[Any], compiler: Compiler) -> Any:
     backend = aot_autograd(
         fw_compiler=partial(_specializing, compiler, "forward", FORWARD),
         bw_compiler=partial(_specializing, compiler, "backward", BACKWARD),
-        decompositions=get_decompositions([getattr(aten, name) for name in _RECOMPUTABLE]),
+        decompositions=get_decompositions([getattr(aten, name) for name in _RECOMPUTABLE]) | _PLAIN_VIEWS,
         partition_fn=_cut,
         keep_inference_input_mutations=True,
     )

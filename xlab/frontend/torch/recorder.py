@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch._decomp import decomposition_table
+from torch._higher_order_ops.flex_attention import sdpa_dense, sdpa_dense_backward
 from torch._subclasses import fake_tensor
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
@@ -48,6 +49,7 @@ _ASSERTIONS = {"_assert_async", "_assert_scalar", "_assert_tensor_metadata", "_l
 #: A decomposition may call its own op once for each axis.
 _MOST_RECURSIONS = 8
 _TWINS = {"normal_": "normal_functional"}
+_DENSE_FORMS = {"flex_attention": sdpa_dense, "flex_attention_backward": sdpa_dense_backward}
 _NAMESPACES = ("aten", "transformers", "xlab")
 
 
@@ -104,8 +106,10 @@ class Recorder(TorchDispatchMode):
     def _higher_order(self, name: str, args: Any, kwargs: Any) -> Any:
         if name in ("cond", "while_loop"):
             return self._control_flow(getattr(control, name), args)
-        # `torch.compile` wraps a random op that the backward pass repeats. Its state here is one seed.
         with self:
+            if name in _DENSE_FORMS:
+                return _DENSE_FORMS[name](*args, **kwargs)
+            # `torch.compile` wraps a random op that the backward pass repeats. Its state here is one seed.
             if name == "run_and_save_rng_state":
                 seed = torch.randint(2**62, (), device="cpu")
                 return seed, self._higher_order("run_with_rng_state", (seed, *args), kwargs)

@@ -27,7 +27,8 @@ def portable_ops() -> Iterator[None]:
         _setting(torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled, False),
     ):
         for op, composite in COMPOSITES.items():
-            stack.enter_context(_replaced(op, _Key.Autograd, composite))
+            key = _Key.CompositeImplicitAutograd if op._can_decompose() else _Key.Autograd
+            stack.enter_context(_replaced(op, key, composite))
         yield
 
 

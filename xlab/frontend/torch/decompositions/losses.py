@@ -30,8 +30,60 @@ def _multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tenso
     return (losses, losses.mean(), losses.sum())[reduction], is_target.to(x.dtype).reshape(target.shape)
 
 
+def _ctc(
+    log_probs: Tensor,
+    targets: Tensor,
+    times: Any,
+    lengths: Any,
+    blank: int = 0,
+    reduction: int = 1,
+    zero_infinity: bool = False,
+) -> Tensor:
+    most = None if torch.is_tensor(lengths) else max(lengths)
+    times, lengths = (torch.as_tensor(x).to(log_probs.device).reshape(-1, 1).long() for x in (times, lengths))
+    if targets.dim() == 1:  # All the batch's, one after another.
+        places = lengths.cumsum(0) - lengths + torch.arange(len(targets), device=lengths.device)[:most]
+        targets = targets.to(places.device)[places.clamp(max=len(targets) - 1)]
+    batched = log_probs.reshape(len(log_probs), len(lengths), -1)
+    losses = _alignment_losses(batched, targets.to(lengths.device), times, lengths, blank)
+    losses = torch.where(losses.isinf(), 0, losses) if zero_infinity else losses
+    mean = (losses / lengths[:, 0].clamp(min=1)).mean()
+    return (losses.reshape(log_probs.shape[1:-1]), mean, losses.sum())[reduction]
+
+
+def _alignment_losses(
+    log_probs: Tensor, targets: Tensor, times: Tensor, lengths: Tensor, blank: int
+) -> Tensor:
+    """The forward algorithm, a time step after another, over the labels with blanks between them."""
+    device, width = log_probs.device, targets.shape[1]
+    never = -1e30  # Minus infinity would have a NaN gradient.
+    labels = torch.full((len(lengths), 2 * width + 1), blank, device=device)
+    labels[:, 1::2] = torch.where(torch.arange(width, device=device) < lengths, targets, blank)
+
+    def before(x: Tensor, count: int, filler: float) -> Tensor:
+        return torch.nn.functional.pad(x, (count, 0), value=filler)[:, :-count]
+
+    may_skip = labels != before(labels, 2, blank)
+    alpha = (
+        torch.where(torch.arange(2 * width + 1, device=device) == 0, 0, never).to(log_probs).expand_as(labels)
+    )
+    for time, step in enumerate(log_probs):
+        ways = [alpha, before(alpha, 1, never), torch.where(may_skip, before(alpha, 2, never), never)]
+        alpha = torch.where(
+            time < times, torch.stack(ways).logsumexp(0) + step.gather(1, labels).clamp(min=never), alpha
+        )
+    loss = -alpha.logaddexp(before(alpha, 1, never)).gather(1, 2 * lengths)[:, 0]
+    # PyTorch's gradient is the one for logits, and so has the probabilities added to it.
+    total = torch.where(torch.arange(len(log_probs), device=device) < times, log_probs.exp().sum(2).T, 0).sum(
+        1
+    )
+    return torch.where(loss < -never / 2, loss + (total - total.detach()), torch.inf)
+
+
 COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten._cdist_forward.default: _distances,
+    aten.ctc_loss.IntList: _ctc,
+    aten.ctc_loss.Tensor: _ctc,
     aten._pdist_forward.default: _pairwise_distances,
     aten.multilabel_margin_loss_forward.default: _multilabel_margin,
 }

@@ -58,6 +58,13 @@ def _renormalize(table: Tensor, index: Tensor, limit: float, p: float) -> Tensor
     )
 
 
+def _multinomial(weights: Tensor, count: int, replacement: bool = False, generator: Any = None) -> Tensor:
+    """A race in which each class arrives at its weight's rate. With replacement, each sample has its own."""
+    rates = weights.float()[..., None, :].expand(*weights.shape[:-1], count if replacement else 1, -1)
+    times = -torch.empty_like(rates).uniform_(generator=generator).log() / rates
+    return times.argmin(-1) if replacement else times.topk(count, largest=False)[1].squeeze(-2)
+
+
 def _angle(x: Tensor) -> Tensor:
     return x.imag.atan2(x.real) if x.is_complex() else torch.where(x < 0, math.pi, x.clamp(0, 0))
 
@@ -81,6 +88,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.logcumsumexp.default: _log_cumsum_exp,
     aten.median.default: lambda x: _median(x.flatten(), 0)[0],
     aten.median.dim: _median,
+    aten.multinomial.default: _multinomial,
     aten.nanmedian.default: lambda x: _median(x.flatten(), 0, skips_nan=True)[0],
     aten.nanmedian.dim: lambda *arguments: _median(*arguments, skips_nan=True),  # type: ignore[misc]
     aten.put.default: _put,
