@@ -104,6 +104,9 @@ class _Rewriter:
     def __init__(self, editor: Editor, rules: Sequence[Rule]) -> None:
         self.editor = editor
         self.rules = rules
+        opcodes = {pattern.opcode for each in rules for pattern in each.patterns}
+        #: The only opcodes that can match, unless a pattern takes a whole family.
+        self._opcodes = opcodes if opcodes.isdisjoint(("any", "elementwise")) else None
         #: By an instruction's opcode and its operands'.
         self._by_opcodes: dict[tuple[object, ...], list[tuple[Rule, Pattern]]] = {}
 
@@ -133,6 +136,8 @@ class _Rewriter:
                 )
 
     def _first_match(self, instruction: Instruction) -> tuple[Rule, Rewrite] | None:
+        if self._opcodes and instruction.op.opcode not in self._opcodes:
+            return None
         operands = [self.editor[id].op for id in instruction.operands]
         key = (instruction.op.opcode, *map(_opcode, operands), *map(type, operands))
         if (candidates := self._by_opcodes.get(key)) is None:

@@ -348,7 +348,7 @@ def transform(part: Part, kind: type, change: Callable[[Any], Any]) -> Part:
     if isinstance(part, kind):
         return change(part)
     if isinstance(part, Constraint):
-        return part._replace(expr=transform(part.expr, kind, change))  # type: ignore[return-value]
+        return part._replace(expr=transform(part.expr, kind, change))
     if isinstance(part, tuple):
         return tuple(transform(each, kind, change) for each in part)  # type: ignore[return-value]
     if isinstance(part, Op | Access | Slot):

@@ -81,6 +81,8 @@ class Grouping:
         self.readers: defaultdict[int, dict[Group, None]] = defaultdict(dict)
         self._readers_in_order: defaultdict[int, list[Group]] = defaultdict(list)
         self._reorderings = 0
+        #: Until the next move: the position beyond which all is too far from a group.
+        self._horizons: dict[Group, tuple[tuple[int, ...], Refusal]] = {}
         self.uses = graph.computation.users()
         self.long_sums = frozenset(node.id for node in graph.values() if cannot_be_copied(node))
         self._reshapes = {node.id for node in graph.values() if is_free_reshape(node)}
@@ -146,6 +148,8 @@ class Grouping:
         """
         found: dict[Group, None] = {}
         pending, readers, end = [first], self.readers, second.position
+        if (horizon := self._horizons.get(first)) and horizon[0] < end:
+            return horizon[1]
         while pending:
             for id in pending.pop().outputs:
                 for user in readers[id]:
@@ -157,7 +161,9 @@ class Grouping:
                     "they lie so far apart that over {limit} other kernels would have to be reordered",
                     limit=MAX_BETWEEN,
                 )
-                return Refusal("too_far_apart", reason, first.outputs[0], MAX_BETWEEN, len(found))
+                refusal = Refusal("too_far_apart", reason, first.outputs[0], MAX_BETWEEN, len(found))
+                self._horizons[first] = max(map(_position, found)), refusal
+                return refusal
         ordered, leading, awaited = sorted(found, key=_position), set[Group](), set(second.inputs)
         for group in reversed(ordered):
             if not awaited.isdisjoint(group.outputs):
@@ -169,6 +175,7 @@ class Grouping:
         self, old: Iterable[Group], new: Iterable[tuple[Group, Group]], behind: Collection[Group] = ()
     ) -> None:
         """Put each new group in the place of the old one paired with it, and move `behind` to just after."""
+        self._horizons.clear()
         for group in old:
             del self.groups[group]
             group.attempts.clear()

@@ -129,13 +129,18 @@ def _multiply_and_sum(dot: Value[ops.Dot], lhs: Value, rhs: Value) -> Value | No
     # The products lie as the larger operand does, so that it is read in order.
     larger = names[rhs.array.elements > lhs.array.elements]
     space = sorted(size) if _count(lhs, left.contracting) == 1 else list(dict.fromkeys(larger + sorted(size)))
+    # Axes of size 1 are left out, or the simplifier would shed them from one instruction after another.
+    space, summed, *names = ([x for x in each if size[x] != 1] for each in (space, summed, *names))
     a, b = (
-        operand.convert(work).broadcast((size[name] for name in space), map(space.index, own))
+        operand.convert(work)
+        .reshape(size[name] for name in own)
+        .broadcast((size[name] for name in space), map(space.index, own))
         for operand, own in zip((lhs, rhs), names, strict=True)
     )
-    total = (a * b).reduce("add", 0, sorted(map(space.index, summed))) if summed else a * b
+    total = a * b + 0 if left.contracting and not summed else a * b  # A sum turns -0 into 0.
+    total = total.reduce("add", 0, sorted(map(space.index, summed))) if summed else total
     kept = [name for name in space if name not in summed]
-    return total.transpose(map(kept.index, range(dot.rank))).convert(dot.type)
+    return total.transpose(map(kept.index, sorted(kept))).convert(dot.type).reshape(dot.sizes)
 
 
 def canonicalize_dots(editor: Editor, context: Context) -> None:
