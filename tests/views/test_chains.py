@@ -103,9 +103,7 @@ def test_the_tiles_are_drawn_as_every_element_of_the_mask_says(mask):
     on = np.pad(mask(np.arange(1000)[:, None], np.arange(1032), None), [(0, -1000 % m), (0, -1032 % n)])
     for row, kinds in zip(np.split(on, len(on) // m), drawn(c), strict=True):
         parts = np.split(row, len(kinds), axis=1)
-        first, *_, last = sorted(2 * [x for x, part in enumerate(parts) if part.any()])
-        visited = ["whole" if part.all() else "masked" for part in parts[first : last + 1]]
-        assert [*kinds] == ["skipped"] * first + visited + ["skipped"] * (len(parts) - last - 1)
+        assert [*kinds] == ["whole" if x.all() else "masked" if x.any() else "skipped" for x in parts]
 
 
 def test_a_mask_that_reads_data_is_not_drawn_as_if_it_were_known():

@@ -71,12 +71,12 @@ class Chain:
     def _mapped(self) -> dict[Placed, tuple[str, ...]]:
         """What the maps read from memory in one way, except for the mask, which whole tiles skip."""
         space, places = self.space, dict[int, set[Placed]]()
-        mask = [self.mask.predicate.id] if self.mask else []
         terms = (each.term for each in space.heroes.values() if each.columns != "n")
         for value in (*(each for each in terms if not space.is_input(each)), *space.outputs):
-            for each in (x for x in space.cone(value, mask) if x.id not in space.region.ids):
+            for each in (x for x in space.cone(value) if x.id not in space.region.ids):
                 places.setdefault(each.id, set()).add(each)
-        lone = (at for id, (at, *others) in places.items() if not others and id not in mask)
+        masking = {each.id for each in space.cone(self.mask.predicate)} if self.mask else set()
+        lone = (at for id, (at, *others) in places.items() if not others and id not in masking)
         return {at: space.axes_of(at.index) for at in lone if not at.index.constraints}
 
     def staged(self, schedule: ChainSchedule) -> dict[Placed, Array]:

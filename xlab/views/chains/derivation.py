@@ -174,8 +174,13 @@ def _forward_result(subject: Subject, products: set[int], kernels: int) -> Itera
         yield stage._replace(text=text, letters={"Σ_j": sums})
 
 
+def allowed_for(plan: ChainPlan) -> tuple[ChainRule, ...]:
+    """A plan may go without one of these rules, where that is faster."""
+    return plan.chain.space.graph[plan.heroes[0]].instruction.marks.rules
+
+
 def _in_kernels(subject: Subject, plans: Sequence[ChainPlan]) -> Iterator[_Stage]:
-    allowed, is_split = plans[0].chain.rules, any(each.schedule.parts > 1 for each in plans)
+    allowed, is_split = allowed_for(plans[0]), any(each.schedule.parts > 1 for each in plans)
     used = {rule: letters for rule in allowed if (letters := _letters(rule, plans))}
 
     def after(count: int) -> Sequence[ChainPlan]:

@@ -11,7 +11,7 @@ from xlab.emitters.chain.masks import Mask
 from xlab.emitters.chain.plan import ChainPlan
 from xlab.emitters.chain.scratch import class_variables
 from xlab.record.wording import plural
-from xlab.views.chains.derivation import chain_plan
+from xlab.views.chains.derivation import allowed_for, chain_plan
 from xlab.views.kernels.facts import find
 from xlab.views.subject import Subject
 
@@ -67,8 +67,7 @@ def _why_none_is_skipped(plan: ChainPlan) -> str:
     if not plan.chain.loops:
         return "A block holds its rows whole, so there is no loop and no tile to skip."
     if "skip-tiles" not in plan.chain.rules:
-        first = plan.chain.space.graph[plan.heroes[0]].instruction
-        if "skip-tiles" in first.marks.rules:
+        if "skip-tiles" in allowed_for(plan):
             return (
                 "The mask's fill is added, and to check that it hides the products is not predicted to pay."
             )
