@@ -3,7 +3,7 @@
     python -m benchmarks.latency [NAME | FILE ...]
 
 Each program is compiled in a fresh process with cold caches, from HLO to its first result. "Load" is
-generating the kernels and having the driver assemble them, which overlap.
+generating the kernels and assembling them, which overlap.
 
 A call's cost is the wall time for each of 2,000 queued calls of a program whose kernel takes next to no time,
 the least of five rounds.
@@ -28,6 +28,7 @@ from xlab.runtime.arrays import take
 from xlab.runtime.card import why_no_gpu
 
 CALLS, ROUNDS = 2000, 5
+PROGRAMS = ("llama_decode", "gated_recurrence", "resnet50_grad")
 
 
 def first_result(name: str) -> str:
@@ -93,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("programs", nargs="*", default=["gpt_grad"], help="names or HLO files")
+    parser.add_argument("programs", nargs="*", default=list(PROGRAMS), help="names or HLO files")
     options = parser.parse_args()
     if problem := why_no_gpu():
         parser.error(f"this benchmark needs a GPU: {problem}")

@@ -21,7 +21,7 @@ PREFETCH_STEPS = 3
 _HOPPER_REGISTERS = 1 << 16
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Schedule:
     """A block computes `m` × `n` results in `steps` of `k`, and `split_k` blocks share each sum.
 
@@ -60,6 +60,12 @@ class Schedule:
     prefetches: tuple[bool, bool] = (False, False)
     #: The axis whose length differs from group to group. If that is k, `steps` is only an average.
     ragged: Literal["m", "k"] | None = None
+
+    def but(self, **changes: object) -> "Schedule":
+        """`dataclasses.replace` at a tenth of the cost. A search makes thousands for each product."""
+        twin = object.__new__(Schedule)
+        vars(twin).update(vars(self), **changes)
+        return twin
 
     @property
     def columns(self) -> FreeAxis:

@@ -7,7 +7,6 @@ goes through shared memory to threads that take whole vectors, or the copy engin
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from xlab.cost.hardware import LINE_BYTES, SECTOR_BYTES
 from xlab.cost.model import RESERVED_SHARED_BYTES
@@ -74,13 +73,13 @@ class _Rings:
         self.line = math.gcd(self.columns, LINE_BYTES // widest)
 
     def from_registers(self) -> Iterator[Schedule]:
-        yield from self.deepest(replace(self.schedule, epilogue="registers"))
+        yield from self.deepest(self.schedule.but(epilogue="registers"))
 
     def by_threads(self) -> Iterator[Schedule]:
         """Threads take one chunk at a time, so it is as large as can be."""
-        for least in self.deepest(replace(self.schedule, epilogue="shared", chunk=self.line)):
+        for least in self.deepest(self.schedule.but(epilogue="shared", chunk=self.line)):
             chunks = (x for x in range(self.columns, 0, -self.line) if self.columns % x == 0)
-            yield self.first(replace(least, chunk=x) for x in chunks)
+            yield self.first(least.but(chunk=x) for x in chunks)
 
     def by_the_engine(self) -> Iterator[Schedule]:
         """Room for one chunk of the side inputs leaves most to the operands. Room for all spares a wait."""
@@ -101,21 +100,21 @@ class _Rings:
         tile = (x.m, chunk) if x.rows == "m" else (chunk, x.n)
         sizes = (*result.output_sizes, *result.side_sizes)
         if chunk % MMA_ROWS == 0 and all(box_fits(result.runs, *tile, size) for size in sizes):
-            yield from self.deepest(replace(x, epilogue="engine", chunk=chunk, side_stages=side_stages))
+            yield from self.deepest(x.but(epilogue="engine", chunk=chunk, side_stages=side_stages))
 
     def deepest(self, schedule: Schedule) -> Iterator[Schedule]:
         """With as many stages of operands as fit, if two do."""
-        left = self.room - shared_bytes(self.problem, replace(schedule, stages=0))
+        left = self.room - shared_bytes(self.problem, schedule.but(stages=0))
         if (stages := min(left // _stage_bytes(self.problem, schedule), self.most)) >= 2:
-            yield replace(schedule, stages=stages)
+            yield schedule.but(stages=stages)
 
     def filled(self, schedule: Schedule) -> Schedule:
         """What room is left goes to more chunks of the side inputs, and then of the results."""
         chunks = self.columns // schedule.chunk
         if schedule.side_stages:
             counts = range(min(chunks, MAX_STAGES), 0, -1)
-            schedule = self.first(replace(schedule, side_stages=x) for x in counts)
-        return self.first(replace(schedule, chunk_stages=x) for x in range(chunks, 0, -1))
+            schedule = self.first(schedule.but(side_stages=x) for x in counts)
+        return self.first(schedule.but(chunk_stages=x) for x in range(chunks, 0, -1))
 
     def first(self, schedules: Iterator[Schedule]) -> Schedule:
         """The first that fits."""

@@ -10,7 +10,6 @@ turns at the tensor cores, so that one's epilogue hides behind the other's produ
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from xlab.cost.hardware import LINE_BYTES, REGISTER_BYTES, WARP_GROUP
 from xlab.cost.targets import Target
@@ -123,14 +122,14 @@ def _variants(problem: Problem, target: Target, tuning: Tuning, schedule: Schedu
     )
     if schedule.resident > 1 and work <= target.multiprocessors and not tuning.resident:
         return
-    schedule = replace(schedule, blocks=at_once // 2 * 2 if work > at_once or problem.ragged else None)
+    schedule = schedule.but(blocks=at_once // 2 * 2 if work > at_once or problem.ragged else None)
     # A cluster's blocks share the operand that does not lead, so that had better be the larger.
     leaders: list[FreeAxis] = ["m", "n"] if schedule.n >= schedule.m else ["n", "m"]
     leading = next((x for x in leaders if _can_pair(problem, schedule, x)), None)
     for sized in dict.fromkeys(with_rings(problem, target, tuning, schedule)):
         shared = shared_bytes(problem, sized)
         if leading and tuning.cluster != 1:
-            yield price(problem, target, replace(sized, cluster=2, leading=leading), shared, registers)
+            yield price(problem, target, sized.but(cluster=2, leading=leading), shared, registers)
         if not leading or tuning.cluster != 2:
             yield price(problem, target, sized, shared, registers)
 
@@ -147,7 +146,7 @@ def _with_warps(problem: Problem, schedule: Schedule) -> tuple[Schedule, int] | 
     left = problem.operands[schedule.rows == "n"]
     held = 0 if left.direct else schedule.k * (left.size + problem.arithmetic.factor.bytes) // REGISTER_BYTES
     for groups in (2, 1) if rows > ROWS[0] else (1,):
-        staffed = replace(schedule, warps=(groups * GROUP_WARPS, 1))
+        staffed = schedule.but(warps=(groups * GROUP_WARPS, 1))
         needed = rows * (columns * (1 + schedule.promotes) + held) // (groups * WARP_GROUP) + BASE_REGISTERS
         # ptxas wants each single instruction to fit in the registers that a thread starts with.
         can_start = columns // 2 + BASE_REGISTERS <= launch_registers(staffed)
