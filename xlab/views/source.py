@@ -7,7 +7,7 @@ from xlab.record.places import Place, place_of
 from xlab.record.wording import dotted, location
 
 #: A row of a list has room for this many of a scope's innermost parts.
-_PARTS_IN_A_ROW = 3
+_PARTS_IN_A_ROW = 2
 
 
 def place_in(table: Lookup, instruction: Instruction) -> Place:
@@ -26,8 +26,8 @@ def source_line(place: Place) -> tuple[str, str] | None:
 
 def briefly(place: Place) -> str:
     """The scope comes first, since all of a library's model is on one line of the user's."""
-    line = location(place.frame)
-    return dotted("/".join(place.scope[-_PARTS_IN_A_ROW:]) * (place.where != line), _phase(place), line)
+    line, parts = location(place.frame), place.scope[1:] or place.scope
+    return dotted("/".join(parts[-_PARTS_IN_A_ROW:]) * (place.where != line), _phase(place), line)
 
 
 def _phase(place: Place) -> str:
