@@ -5,7 +5,7 @@ Its results are converted to the types that PyTorch infers, so it may compute in
 name, or its name and overload where overloads differ.
 
 The table is small because three kinds of op need no row. A view is only strides (`strides.py`), an in-place
-op is its functional twin and a write, and PyTorch can decompose most others (`recorder.py`).
+op is its functional twin and a write, and most others are decomposed (`recorder.py`).
 """
 
 from xlab.frontend.torch.lowering import (
