@@ -22,8 +22,9 @@ from xlab.libraries.registry import library_for
 from xlab.record.decisions import Refusal
 from xlab.record.plans import Plan
 
-#: With nothing to fuse, a kernel is generated only if it takes under this part of the library's time.
-CLEAR_WIN = 0.6
+#: With nothing to fuse, a kernel is generated only if it takes under this part of the library's time, and
+#: saves so many microseconds: generating it takes a while, and so does simulating it.
+CLEAR_WIN, _LEAST_SAVING_US = 0.6, 4
 #: A convolution goes to the library only if that takes under this part of a generated kernel's time. The
 #: library's engines vary more than the model knows, and each takes a while to build.
 CLEAR_LOSS = 0.75
@@ -83,7 +84,8 @@ def _ways(region: Region, products: list[Node], tuning: Tuning) -> Iterator[Call
         yield partial(_unless_clearly_slower, generated, called)
     elif len(region.members) == 1:
         ours, theirs = generated(), called()
-        yield lambda: ours if ours.predicted_us < CLEAR_WIN * theirs.predicted_us else theirs
+        to_beat_us = min(CLEAR_WIN * theirs.predicted_us, theirs.predicted_us - _LEAST_SAVING_US)
+        yield lambda: ours if ours.predicted_us < to_beat_us else theirs
     else:
         yield from (generated, called)
 
