@@ -184,6 +184,7 @@ def test_a_step_under_filter_jit_is_told_how_equinox_donates():
         (lambda x, _: x.T - x.T.mean(1, keepdims=True), True),
         (lambda x, _: x.T - x.T.mean(0), False),
         (lambda x, _: jnp.cumsum(x.T, 1), False),
+        (lambda x, _: lax.cummax(x, 1).T, False),
     ],
 )
 def test_xla_is_said_to_gain_only_where_such_a_change_made_it_faster_on_an_h100(function, gains):

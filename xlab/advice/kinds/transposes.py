@@ -75,7 +75,7 @@ def _doubt(entry: Computation, transpose: Instruction) -> str:
         )
         if is_of_columns or isinstance(each.op, ops.Scan | ops.Sort):
             return f"it can transpose in one of the passes that it makes for the {each.opcode}"
-        if each.op.is_elementwise or isinstance(each.op, ops.Transpose | ops.Reshape | ops.Bitcast):
+        if each.op.is_elementwise or isinstance(each.op, ops.Transpose | ops.Reshape | ops.GetTupleElement):
             near = [id for id in (*each.operands, *users[each.id]) if id not in seen]
             seen.update(near)
             reached += (entry[id] for id in near)
