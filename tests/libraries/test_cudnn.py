@@ -13,6 +13,7 @@ from xlab.libraries.cudnn import plan
 from xlab.libraries.cudnn.call import is_installed
 from xlab.record.autotuning import Timing
 from xlab.tuning import autotuner
+from xlab.views.session import Session
 
 LABELS = {1: ("NWC", "WIO", "NWC"), 2: ("NHWC", "HWIO", "NHWC"), 3: ("NDHWC", "DHWIO", "NDHWC")}
 
@@ -174,3 +175,9 @@ def test_a_saved_file_opens_and_runs_without_the_library(monkeypatch, tmp_path):
     opened = xlab.load_history(tmp_path / "layer.xlab")
     assert [each.emitter for each in opened.kernels] == ["library"]
     check(opened, lambda x, w, b, z: jax.nn.relu(convolve(x, w) + b), arrays(*LAYER), "simulator")
+
+
+def test_the_product_tab_offers_the_other_way(monkeypatch):
+    own = layer(True, monkeypatch)
+    answer = Session(own._subject()).answer("product", {"id": own.kernels[0].instruction.id})
+    assert answer["candidates"][0]["name"] == "cuDNN" and answer["edit"][0] == "library"

@@ -83,8 +83,10 @@ def plan_radix_sort(region: Region, sort: Node, tuning: Tuning) -> RadixSortPlan
         steps //= 2
     steps = min(tuning.steps or steps, TILE_BYTES // (THREADS * sum(widths)))
     tiles, summing = ceil_div(columns, steps * THREADS), aligned(4 * WARPS)
+    steps = ceil_div(columns, tiles * THREADS)  # A row's tiles are of one size, so that none is half empty.
     shared = sum(aligned(steps * THREADS * each) for each in widths) + 4 * DIGITS * (WARPS + 1) + summing
     words = steps * sum(ceil_div(each, 4) for each in widths)
+    words = words if tiles > 1 else words // 2  # With no loop over tiles, no address is kept for the next.
     wanted = tuning.resident or next(blocks for most, blocks in _RESIDENT.items() if words <= most)
     registers = target.registers_per_multiprocessor // (wanted * THREADS)
     resident = resident_blocks(THREADS, shared, registers, target)
@@ -101,7 +103,7 @@ def plan_radix_sort(region: Region, sort: Node, tuning: Tuning) -> RadixSortPlan
         return count_work(region, at, traversal, {sort.id: 0})
 
     def time_us(launch: Launch, work: Work) -> float:
-        cost = _SCATTERING if launch.name.startswith("move") else 1
+        cost = _SCATTERING if launch.name.startswith("move") and tiles > 1 else 1
         return predict_us(
             launch, replace(work, bytes_written=int(cost * work.bytes_written)), target, registers
         )
@@ -139,7 +141,7 @@ def plan_radix_sort(region: Region, sort: Node, tuning: Tuning) -> RadixSortPlan
         launches=tuple(launch for launch, _ in priced),
         work=reduce(add_work, (work for _, work in priced)),
         predicted_us=sum(time_us(*each) for each in priced),
-        assumes="the keys' digits are evenly spread",
+        assumes="the keys' digits are evenly spread" * (tiles > 1),
         registers=registers,
         heroes=(sort.id,),
         scratch_bytes=table + sum(aligned(sort.elements * each) for each in widths),
