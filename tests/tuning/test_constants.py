@@ -30,18 +30,18 @@ def test_each_constant_moves_the_prediction_for_its_probes(fit):
         assert "tuning/constants.py" in Path(constant.module.__file__).read_text()
         with restoring([constant]):
             constant.set(constant.get() * 4)
-            errors = [each.error(fit.quantity, as_predicted(each)) for each in microbenchmarks]
-        assert any(abs(each) > 0.01 for each in errors), constant
+            errors = (each.error(fit.quantity, as_predicted(each)) for each in microbenchmarks)
+            assert any(abs(each) > 0.01 for each in errors), constant
 
 
 def test_planted_values_are_found_and_the_source_values_put_back():
     planted = {
         Constant(operations, "_FLOAT_SLOTS", "log"): 31,
-        Constant(model, "LIBRARY_LATENCIES"): 5,
+        Constant(model, "_LIBRARY_LATENCIES"): 3,
         Constant(model, "_SPLIT_K_LATENCIES"): 9,
     }
     fits = [fit for fit in FITS if fit.constants[0] in planted]
-    together = Fit([*fits[1].constants, *fits[2].constants], [*fits[1].probes, *fits[2].probes])
+    together = Fit(list(planted)[1:], [*fits[1].probes[:2], *fits[2].probes])
     before = [each.get() for each in planted]
 
     def clock(microbenchmarks):

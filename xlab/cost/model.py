@@ -3,6 +3,7 @@
 Four things can hold a kernel back: the memory bus, the L2 cache, the issue slots, and the latency of the
 loads that each thread waits for in turn. They overlap when a multiprocessor has several blocks to switch
 between, so the time is a soft maximum of the four, and nearer their sum when it has only one.
+Nothing overlaps a kernel's start: its launch, and its first loads, which find every cache cold.
 
 The rates are the target's, which `xlab.calibrate` measures. `benchmarks/model_accuracy.py` says how well the
 whole predicts the clock.
@@ -15,13 +16,17 @@ from xlab.record.plans import Launch, Work
 
 # `tuning/constants.py` measures these.
 #: Threads that one multiprocessor needs before it issues at its full rate.
-SATURATING_THREADS = 256
-#: How much more than its even share of the bus one multiprocessor can draw.
-BUS_SHARE = 2.0
+SATURATING_THREADS = 360
+#: How much more than its even share of the bus one multiprocessor can draw, and how much if it only reads.
+BUS_SHARE, _READING_SHARE = 2.3, 7.4
+#: The memory latencies that a kernel's first loads take, and that its threads' meeting at barriers adds.
+_FIRST_LATENCIES, _BARRIER_LATENCIES = 1.44, 0.64
+#: The share of a kernel's writes that are still in the L2 cache at its end, and the most of it they fill.
+_KEPT_WRITES, _KEPT_CACHE = 0.25, 0.19
 #: The memory latencies that a library's kernel waits to fill and drain its pipeline, and its split-K kernel.
-LIBRARY_LATENCIES, _SPLIT_K_LATENCIES = 8, 4
+_LIBRARY_LATENCIES, _SPLIT_K_LATENCIES = 5.4, 6.9
 #: The sharpness of the soft maximum, for a kernel with three or more resident blocks and for the library.
-_FULL_OVERLAP, _LIBRARY_OVERLAP = 4, 3
+_FULL_OVERLAP, _LIBRARY_OVERLAP = 4, 5.2
 
 MAX_RESIDENT_BLOCKS = 32
 #: The shared memory that the driver keeps for itself in each block.
@@ -39,22 +44,39 @@ def predict_us(launch: Launch, work: Work, target: Target, registers: int = PLAI
     resident = resident_blocks(launch.threads, launch.shared_bytes, registers, target)
     # A small launch has only a share of the multiprocessors, of the bus and of the issue slots.
     busy = min(launch.blocks / target.multiprocessors, 1)
-    bus_share = min(busy * BUS_SHARE, 1)
+    bus_share = min(busy * (BUS_SHARE + (_READING_SHARE - BUS_SHARE) * _one_way(work)), 1)
     issue_share = min(launch.blocks * launch.threads / (target.multiprocessors * SATURATING_THREADS), busy)
     waves = max(launch.blocks / (target.multiprocessors * resident), 1)
 
-    memory = (work.bytes_read + work.bytes_written) / (target.bytes_per_us * bus_share)
+    memory = memory_us(work, target) / bus_share
     through_l2 = work.bytes_read + work.cached_bytes if work.cached_bytes else 0
     cache = through_l2 / (target.l2_bytes_per_us * bus_share)
     issue = work.operations / (target.operations_per_us * issue_share)
-    latency = work.serial_steps * target.load_latency_us * waves
-    return target.launch_us + soft_maximum(min(1 + resident, _FULL_OVERLAP), memory, cache, issue, latency)
+    latency = max(work.serial_steps * waves - 1, 0) * target.load_latency_us
+    fixed = start_us(work, target) + bool(launch.shared_bytes) * _BARRIER_LATENCIES * target.load_latency_us
+    return fixed + soft_maximum(min(1 + resident, _FULL_OVERLAP), memory, cache, issue, latency)
+
+
+def start_us(work: Work, target: Target) -> float:
+    """What a kernel takes however little it does."""
+    return target.launch_us + bool(work.bytes_read) * _FIRST_LATENCIES * target.load_latency_us
+
+
+def memory_us(work: Work, target: Target) -> float:
+    """A kernel does not wait for its last writes to leave the L2 cache."""
+    kept = min(_KEPT_WRITES * work.bytes_written, _KEPT_CACHE * target.l2_bytes)
+    return (work.bytes_moved - kept) / target.bytes_per_us
+
+
+def _one_way(work: Work) -> float:
+    """1 for a kernel that only reads, down to 0 for one that writes as much."""
+    return max(work.bytes_read - work.bytes_written, 0) / max(work.bytes_moved, 1)
 
 
 def predict_library_us(work: Work, flops_per_us: float, target: Target, split_k: bool) -> float:
     """With split-K, a library launches a second, shorter kernel to add the partial sums."""
-    memory = (work.bytes_read + work.bytes_written) / target.bytes_per_us
-    fixed = target.launch_us + LIBRARY_LATENCIES * target.load_latency_us
+    memory = work.bytes_moved / target.bytes_per_us
+    fixed = target.launch_us + _LIBRARY_LATENCIES * target.load_latency_us
     if split_k:
         fixed += target.launch_us + _SPLIT_K_LATENCIES * target.load_latency_us
     return fixed + soft_maximum(_LIBRARY_OVERLAP, memory, work.matrix_flops / flops_per_us)

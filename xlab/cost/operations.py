@@ -16,7 +16,7 @@ from xlab.hlo.types import BF16, F64
 _FLOAT_SLOTS = {
     "divide": 11, "exponential": 6, "log": 27, "sqrt": 7, "rsqrt": 7, "tanh": 20, "logistic": 18,
     "exponential-minus-one": 31, "log-plus-one": 30, "erf": 27, "cbrt": 21, "power": 110, "remainder": 42,
-    "sine": 38, "cosine": 45, "tan": 31, "atan2": 52, "asin": 26, "acos": 27, "sinh": 30, "cosh": 26,
+    "sine": 38, "cosine": 37, "tan": 31, "atan2": 52, "asin": 26, "acos": 27, "sinh": 30, "cosh": 26,
     "asinh": 47, "acosh": 47, "atanh": 40, "sign": 5, "round-nearest-afz": 8, "exp2": 7, "log2": 29,
 }  # fmt: skip
 #: Where an op that must be precise takes more.

@@ -26,7 +26,7 @@ from xlab.hlo.shapes import Shape
 from xlab.record.plans import Work
 
 #: A serial loop is taken to have this many loads in flight at once. `tuning/constants.py` measures it.
-_LOOP_LOADS_IN_FLIGHT = 8
+_LOOP_LOADS_IN_FLIGHT = 3
 #: How far apart neighbouring run-time indices are taken to point. Any large prime would do.
 _SCATTERED = 7919
 #: The issue slots of one multiprocessor in one clock.

@@ -28,6 +28,7 @@ from xlab.hlo.tuning import NO_TUNING, Tuning
 from xlab.libraries.cublaslt import plan as cublaslt
 from xlab.options import Options
 from xlab.tuning.chain_probes import chains
+from xlab.tuning.stream_probes import library_shapes, streaming
 
 
 @dataclass(frozen=True)
@@ -224,19 +225,25 @@ _SERIAL_LOOP = _folding(
     "513,2048",
     "y = f32[2,2048] reduce-window(x, zero), window={size=512x1}, to_apply=combine",
 )
-_WINDOWS = _folding(
-    "loop",
-    "u8",
-    "4096,4110",
-    "y = u8[4096,4096] reduce-window(x, zero), window={size=1x15}, to_apply=combine",
-)
+_WINDOWS = [
+    _folding(
+        "loop",
+        type,
+        f"4096,{4095 + size}",
+        f"y = {type}[4096,4096] reduce-window(x, zero), window={{size=1x{size}}}, to_apply=combine",
+    )
+    for type, size in (("f32", 17), ("f32", 25), ("bf16", 17))
+]
 _DEPTHWISE = Probe(
     "depthwise",
     "x = bf16[32,40,40,384] parameter(0)\nw = bf16[9,9,1,384] parameter(1)\n"
     "y = bf16[32,40,40,384] convolution(x, w), window={size=9x9 pad=4_4x4_4}, dim_labels=b01f_01io->b01f, "
     "feature_group_count=384",
 )
-_BALANCED = _terms("multiply", 28, elements=1 << 23)
+# From less arithmetic than memory to more.
+_BALANCED = [_terms("multiply", count, elements=1 << 26) for count in (16, 22, 28)]
+_STREAM_CONSTANTS = "_FIRST_LATENCIES _BARRIER_LATENCIES _KEPT_WRITES _KEPT_CACHE _READING_SHARE"
+_LIBRARY_SHAPES = [(128, 128, 128), (512, 512, 256), (16384, 256, 4096), (6144, 6144, 768), *library_shapes()]
 _STAGED = Tuning(storage="shared memory", threads=1024, steps=4)
 _HIGHEST = ", operand_precision={highest,highest}"
 _CHAIN_CONSTANTS = (
@@ -245,11 +252,12 @@ _CHAIN_CONSTANTS = (
 )
 
 FITS = [
+    Fit([Constant(model, name) for name in _STREAM_CONSTANTS.split()], [Probe(*x) for x in streaming()]),
     *_op_tables(),
     _fit(operations, "_ROUGH_TANH_SLOTS", _terms("tanh", 12, "bf16")),
     _fit(operations, "_DOUBLE_FUNCTION_FACTOR", _terms("exponential", 8, "f64"), _terms("log", 3, "f64")),
-    _fit(operations, "_WINDOW_SLOTS", _WINDOWS),
-    _fit(model, "_FULL_OVERLAP", _BALANCED),
+    _fit(operations, "_WINDOW_SLOTS", *_WINDOWS),
+    _fit(model, "_FULL_OVERLAP", *_BALANCED),
     # One block of 128 threads on each multiprocessor of an H100.
     _fit(model, "SATURATING_THREADS", _terms("log", 64, elements=132 * 128 * 4)),
     _fit(model, "BUS_SHARE", *(replace(_centred(rows, 32768), tuning=_STAGED) for rows in (32, 48))),
@@ -267,10 +275,15 @@ FITS = [
     _fit(top_k, "_WALK_SLOTS", _selecting(8192, 1024, 100)),
     _fit(depthwise, "_OPERAND_SLOTS", _DEPTHWISE),
     _fit(reductions, "SCAN_COMBINES", _SCAN_IN_A_ROW),
-    _fit(model, "LIBRARY_LATENCIES", _called(product(128, 128, 128)), _called(product(512, 512, 256))),
+    Fit(
+        [
+            Constant(model, "_LIBRARY_LATENCIES"),
+            Constant(model, "_LIBRARY_OVERLAP"),
+            Constant(cublaslt, "_RESULT_SLOTS"),
+        ],
+        [_called(product(*each)) for each in _LIBRARY_SHAPES],
+    ),
     _fit(model, "_SPLIT_K_LATENCIES", _called(product(128, 128, 8192)), _called(product(256, 256, 4096))),
-    _fit(model, "_LIBRARY_OVERLAP", _called(product(16384, 256, 4096))),
-    _fit(cublaslt, "_RESULT_SLOTS", _called(product(6144, 6144, 768))),
     _fit(cublaslt, "_GELU_SLOTS", _called(product(6144, 6144, 768, after=_gelu("bf16[6144,6144]")))),
     _fit(cublaslt, "_PLAIN_FLOPS_PER_SLOT", _called(product(3072, 3072, 1024, "f32", _HIGHEST))),
     *(

@@ -1,7 +1,7 @@
 """The microbenchmarks of kernels that stream memory, and of the library. None is a program of the benchmark.
 
 Each kind runs from a few kilobytes, where only a kernel's fixed costs show, to far more than the L2 cache
-holds. They are HLO, each with the name of the emitter that takes it.
+holds.
 """
 
 import math
@@ -77,6 +77,7 @@ def moved(opcode: str, rows: int, columns: int) -> str:
 
 
 def streaming() -> Iterator[tuple[str, str]]:
+    """Each with the name of the emitter that takes it."""
     for rows in (2, 48, 640, 3072, 7168, 15360, 46080):
         for inputs, results in (
             (0, "whole"),
@@ -89,9 +90,6 @@ def streaming() -> Iterator[tuple[str, str]]:
     for rows in (1, 24, 192):
         for terms in (2, 8, 24):
             yield "loop", streams(rows, 640, 2, type="f32", terms=terms)
-    for terms in (1, 2, 3, 5):  # From less arithmetic than memory to more.
-        yield "loop", streams(24576, 1536, 2, terms=terms)
-        yield "loop", streams(12288, 1536, 2, type="f32", terms=2 * terms)
     for rows, columns in ((1, 1536), (1, 6144), (40, 2560), (160, 1280), (6144, 640), (6144, 2560)):
         yield "row", streams(rows, columns, type="f32", results="rows")
         yield "row", streams(rows, columns, centred=True, scaled=True)
@@ -107,10 +105,8 @@ def streaming() -> Iterator[tuple[str, str]]:
         yield "row", streams(rows, columns, 2, centred=True, results="whole columns")
     for side in (384, 768, 1536, 5120):
         yield "transpose", moved("transpose", side, 2 * side)
-
-
-def copies() -> Iterator[str]:
-    return (moved("copy", rows, 1536) for rows in (1, 6, 96, 1536, 24576))
+    for rows in (1, 6, 96, 1536, 24576):
+        yield "memcpy", moved("copy", rows, 1536)
 
 
 def library_shapes() -> Iterator[tuple[int, int, int]]:

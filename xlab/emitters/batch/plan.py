@@ -8,7 +8,7 @@ import networkx as nx
 
 from xlab.cost.graph import Region
 from xlab.cost.hardware import aligned
-from xlab.cost.model import add_work
+from xlab.cost.model import add_work, memory_us, start_us
 from xlab.cost.targets import Target
 from xlab.emitters.emitter import Emitter
 from xlab.hlo.module import Instruction
@@ -44,7 +44,7 @@ def block_sizes(part: Plan) -> tuple[int, ...]:
 
 def join(parts: Sequence[Plan], emitters: Sequence[Emitter], target: Target) -> BatchPlan:
     """The parts have the same `block_sizes`. Their first launches become one, and so do their second."""
-    launches, starting = [each.launches[0] for each in parts], len(parts[0].launches) * target.launch_us
+    launches = [each.launches[0] for each in parts]
     joined = (
         Launch(name, sum(x.blocks for x in alike), alike[0].threads, max(x.shared_bytes for x in alike))
         for name, alike in zip(NAMES, zip(*(each.launches for each in parts), strict=True), strict=False)
@@ -53,18 +53,19 @@ def join(parts: Sequence[Plan], emitters: Sequence[Emitter], target: Target) -> 
         reduce(add_work, (x.work for x in parts)), serial_steps=max(x.work.serial_steps for x in parts)
     )
     # The parts run side by side, as far as the multiprocessors and the memory bus allow.
-    times = [each.predicted_us - starting for each in parts]
+    finishing = (len(parts[0].launches) - 1) * target.launch_us
+    times = [each.predicted_us - start_us(each.work, target) - finishing for each in parts]
     sharing = sum(
         t * min(x.blocks * x.threads / target.resident_threads, 1)
         for t, x in zip(times, launches, strict=True)
     )
-    moving = (work.bytes_read + work.bytes_written) / target.bytes_per_us
+    waiting = max(sharing, memory_us(work, target)) * (1 - 1 / len(parts))
     return BatchPlan(
         emitter="batch",
         space=(("kernels", len(parts)),),
         launches=tuple(joined),
         work=work,
-        predicted_us=starting + max(times) + max(sharing, moving) * (1 - 1 / len(parts)),
+        predicted_us=start_us(work, target) + finishing + max(times) + waiting,
         registers=max(each.registers for each in parts),
         heroes=tuple(id for each in parts for id in each.heroes),
         kept=tuple(value for each in parts for value in each.kept),

@@ -12,7 +12,7 @@ from xlab.analysis.indexing_map import IndexingMap
 from xlab.analysis.uniform import find_uniform
 from xlab.cost.accesses import Accesses, varies_within_vector, vector_width
 from xlab.cost.graph import Region
-from xlab.cost.hardware import WARP, aligned
+from xlab.cost.hardware import REGISTER_BYTES, WARP, aligned
 from xlab.cost.model import LOADS_IN_FLIGHT, add_work, predict_us
 from xlab.cost.targets import Target
 from xlab.cost.work import Traversal, Warp, count_work
@@ -30,6 +30,8 @@ BYTES_IN_FLIGHT, MAX_UNROLL = 32, 16
 #: One thread takes a whole run of results this short, such as x, y and z, and computes once what they share.
 SHORT_RUN = 7
 BLOCKS_PER_MULTIPROCESSOR = 4
+#: That many fit if a thread holds at most the first number of registers, and two blocks up to the second.
+LIGHTLY_HELD, HEAVILY_HELD = 32, 88
 #: With more parts than this, a finishing block is only so wide, to leave more threads for each column.
 MANY_PARTS, NARROW_WIDTH = 64, 8
 
@@ -81,11 +83,17 @@ def plan_column(region: Region, domain: Domain, at: Accesses, minor_run: int, tu
     narrowest = min((x.leaves[0].element_type.bytes for x in region.inputs if x.elements >= rows), default=4)
     unroll = max(min(BYTES_IN_FLIGHT // (vector * narrowest), MAX_UNROLL), LOADS_IN_FLIGHT)
     whole = _arrange("column", rows, columns, vector, width, value_sizes, tuning.threads or THREADS)
+    held, resident = _held_registers(region, domain, at, vector), BLOCKS_PER_MULTIPROCESSOR
+    if held > LIGHTLY_HELD and whole.tiles < target.multiprocessors and not tuning.threads:
+        # Left alone, the assembler would take so many registers that a second block no longer fits.
+        resident = 2 if held <= HEAVILY_HELD else 1
+        unroll //= 2 if resident == 2 and held > 2 * LIGHTLY_HELD else 1
+        whole = replace(whole, launch=replace(whole.launch, resident=resident))
     if _folds_in_trees(region, domain) and not tuning.threads:
         # The arithmetic between one trip's loads and the next's is long, so more must be on their way. It
         # would also take registers until fewer blocks fit than the parts are cut for.
         unroll = max(min(2 * BYTES_IN_FLIGHT // (vector * narrowest), 2 * LOADS_IN_FLIGHT), unroll)
-        whole = replace(whole, launch=replace(whole.launch, resident=BLOCKS_PER_MULTIPROCESSOR))
+        whole = replace(whole, launch=replace(whole.launch, resident=resident))
     whole = replace(whole, unroll=tuning.steps or unroll)
 
     def evaluations(each: IndexingMap) -> float:
@@ -122,7 +130,7 @@ def plan_column(region: Region, domain: Domain, at: Accesses, minor_run: int, tu
 
     if tuning.parts:
         return plan(min(tuning.parts, ceil_div(rows, whole.height)))
-    filling = target.multiprocessors * BLOCKS_PER_MULTIPROCESSOR // whole.tiles
+    filling = target.multiprocessors * resident // whole.tiles
     parts = min(filling, rows // (whole.height * whole.unroll))
     return min(map(plan, [1, parts] if parts > 1 else [1]), key=lambda each: each.predicted_us)
 
@@ -133,7 +141,19 @@ def plan_finish(parts: int, results: int, value_sizes: list[int], target: Target
     scratch = sum(aligned(parts * results * each) for each in value_sizes)
     steps = ceil_div(parts, arrangement.height * arrangement.unroll)
     work = Work(scratch, scratch, operations=2 * parts * results * len(value_sizes), serial_steps=steps)
-    return Finish(arrangement, scratch, work, predict_us(arrangement.launch, work, target))
+    # The partial results were only just written, so the L2 cache still has them.
+    warm = replace(work, bytes_read=0, bytes_written=0, cached_bytes=scratch, serial_steps=steps + 1)
+    return Finish(arrangement, scratch, work, predict_us(arrangement.launch, warm, target))
+
+
+def _held_registers(region: Region, domain: Domain, at: Accesses, vector: int) -> int:
+    """A thread's accumulators, one row's loads, and what is the same for all rows, such as a norm's scale."""
+    held = sum(max(each, REGISTER_BYTES) for each in value_bytes(region, domain.column_heroes))
+    for node in region.inputs:
+        size = node.leaves[0].element_type.bytes
+        for each in (x.variables for x in at[node.id] if domain.column.atom in x.variables):
+            held += size if domain.row.atom in each else max(size, REGISTER_BYTES)
+    return vector * held // REGISTER_BYTES
 
 
 def _folds_in_trees(region: Region, domain: Domain) -> bool:

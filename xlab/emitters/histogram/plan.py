@@ -34,7 +34,7 @@ COPIES_BYTES = 32 << 10
 _BIN_SLOTS, _PRIVATE_SLOTS = 10, 10
 #: Issue slots for an update by one atomic instruction, and by a loop of compare-and-swap.
 #: `tuning/constants.py` measures them.
-_ATOMIC_SLOTS, _SWAPPING_SLOTS = 14, 20
+_ATOMIC_SLOTS, _SWAPPING_SLOTS = 3, 20
 #: How many lanes meet at the busiest bank if all pick theirs at random.
 _BANK_CONFLICTS = 3.5
 

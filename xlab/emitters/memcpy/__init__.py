@@ -1,5 +1,6 @@
 """The emitter for a `copy` that stands alone. The driver makes it, so there is no code to generate."""
 
+from xlab.cost.model import memory_us, start_us
 from xlab.cost.targets import Target
 from xlab.emitters.emitter import Emitter
 from xlab.record.plans import Plan, Work
@@ -8,7 +9,6 @@ MEMCPY = Emitter(name="memcpy", help="A plain copy of an array")
 
 
 def plan_memcpy(size: int, target: Target) -> Plan:
-    time = target.launch_us + 2 * size / target.bytes_per_us
-    return Plan(
-        emitter="memcpy", space=(("bytes", size),), launches=(), work=Work(size, size), predicted_us=time
-    )
+    work = Work(size, size)
+    time = start_us(work, target) + memory_us(work, target)
+    return Plan(emitter="memcpy", space=(("bytes", size),), launches=(), work=work, predicted_us=time)

@@ -32,13 +32,13 @@ _TYPES = {(F16, F16), (F16, F32), (BF16, BF16), (BF16, F32), (F32, F32), (F64, F
 #: The pairs of f8 operands that it multiplies, and the first cards on which it does.
 _F8_PAIRS = {(F8E4M3FN, F8E4M3FN), (F8E4M3FN, F8E5M2), (F8E5M2, F8E4M3FN)}
 _F8_CAPABILITY = 89
-#: The library's usual tile. With too few of them to fill the card, it splits K between blocks.
-_TILE_SIDE = 128
+#: The library's usual tile. With too few of them to fill the card, it splits a long K between blocks.
+_TILE_SIDE, _LEAST_SPLIT_K = 128, 2048
 _MAX_SIZE = 2**31 - 1
 
 # `tuning/constants.py` measures these.
 #: What storing one result, and its GELU, cost the library, in issue slots that its tensor cores wait for.
-_RESULT_SLOTS, _GELU_SLOTS = 8, 10
+_RESULT_SLOTS, _GELU_SLOTS = 15, 7
 #: How much slower it is if a matrix's rows start on multiples of only so many bytes.
 _UNALIGNED_SLOWDOWN = {2: 8, 4: 4.25, 8: 4.25}
 #: Its flops for each issue slot without tensor cores, where a multiply-add in every slot would make 2.
@@ -139,7 +139,7 @@ def plan_product(region: Region, hero: Node, tuning: Tuning) -> LibraryPlan:
         work.matrix_flops / _flops_per_us(product, target) + slots * hero.elements / target.operations_per_us
     )
     tiles = gemm.batch * ceil_div(gemm.m, _TILE_SIDE) * ceil_div(gemm.n, _TILE_SIDE)
-    split_k = 2 * tiles <= target.multiprocessors and gemm.k >= 4 * _TILE_SIDE
+    split_k = 2 * tiles <= target.multiprocessors and gemm.k >= _LEAST_SPLIT_K
     return LibraryPlan(
         library=NAME,
         space=(("batch", gemm.batch), ("m", gemm.m), ("n", gemm.n), ("k", gemm.k)),

@@ -328,16 +328,36 @@ def _with_outputs(family: Family, members: list[set[int]], own: list[set[int]]) 
     for inside, mine in zip(members, own, strict=True):
         ends = []
         for node in _in_order(graph, mine & at_first):
+            narrow = None
             while len(users[node.id]) == 1 and node.id != graph.computation.root_id:
                 user = graph[users[node.id][0]]
                 if user.id in covered or not (riders := _riders(user, node, mine, family.seeds[0])):
                     break
+                narrow = (
+                    (inside, node)
+                    if _widens_again(user, node)
+                    else narrow
+                    if isinstance(user.op, _MOVES)
+                    else None
+                )
                 inside, node = inside | riders, user
+            if narrow and users[node.id] and all(_can_widen(graph[id]) for id in users[node.id]):
+                inside, node = narrow
             ends.append(node.id)
         computed |= set(ends)
         still = needed(covered | inside) if len(ends) > 1 else ends
         kernels.append((inside, [id for id in dict.fromkeys(ends) if id in still]))
     return kernels
+
+
+def _widens_again(user: Node, value: Node) -> bool:
+    are_converts = isinstance(user.op, ops.Convert) and isinstance(value.op, ops.Convert)
+    return are_converts and user.leaves[0].bytes > value.leaves[0].bytes
+
+
+def _can_widen(reader: Node) -> bool:
+    """Whether its kernel could as well read a narrow array, which is fewer bytes to store and to load."""
+    return _is_light(reader) or isinstance(reader.op, _MOVES)
 
 
 def _riders(user: Node, value: Node, own: Collection[int], seed: Node) -> set[int]:
