@@ -220,18 +220,28 @@ def _program(label: str, compilation: xlab.Compilation) -> str:
 
 
 def _code(compilation: xlab.Compilation) -> str:
-    """What runs: each kernel's launches, and how many of each PTX instruction it has."""
+    """What runs: each kernel's launches, and how many of each instruction it has."""
     rows = {row["kernel"]: row for row in compilation.rows("kernels")}
     kernels = [
         (
             rows[kernel.name]["launches"],
             [(each.blocks, each.threads, each.shared_bytes) for each in kernel.plan.launches],
-            sorted(Counter(re.findall(r"^\s+(?:@\S+\s+)?([a-z][\w.:]*)", kernel.ptx or "", re.M)).items()),
+            sorted(Counter(_instructions(kernel)).items()),
         )
         for kernel in compilation.kernels
     ]
     targets = sorted({row["predicted_for"] for row in rows.values()})
     return _digest(_work(compilation), sorted(kernels), targets, compilation.options.strict_math)
+
+
+def _instructions(kernel: Any) -> list[str]:
+    """A kernel's PTX opcodes; or if it calls NVIDIA's math library, its LLVM IR with those calls as calls.
+
+    Each release of CUDA has other code for a sine, and like cuBLAS's, that code is not xlab's.
+    """
+    if "__nv_" in (written := kernel.unoptimized_llvm_ir or ""):
+        return re.findall(r"^ +(.+)", re.sub(r'%".*?"', "%", written), re.M)
+    return re.findall(r"^\s+(?:@\S+\s+)?([a-z][\w.:]*)", kernel.ptx or "", re.M)
 
 
 def _work(compilation: xlab.Compilation) -> list[tuple[str, ...]]:

@@ -63,6 +63,17 @@ def test_other_kernels_for_the_same_program_have_other_code():
     assert course._code(c.what_if(library=["dot"])) != course._code(c.what_if(matmul=["dot"]))
 
 
+def test_a_kernel_has_the_same_code_with_any_release_of_libdevice_or_none(monkeypatch):
+    monkeypatch.setenv("XLAB_CACHE_DIR", "")
+    sine, cosine = compiled(lambda a, b: jnp.sin(a) * b), compiled(lambda a, b: jnp.cos(a) * b)
+    linked, ptx = course._code(sine), sine.kernels[0].ptx
+    assert linked != course._code(cosine)
+    monkeypatch.setattr("xlab.gpu.nvptx.libdevice._bitcode", lambda: None)
+    monkeypatch.setattr("xlab.emitters.kernel._GENERATORS", {})
+    unlinked = compiled(lambda a, b: jnp.sin(a) * b)
+    assert course._code(unlinked) == linked and unlinked.kernels[0].ptx != ptx
+
+
 def test_a_decorated_or_partial_function_is_not_taken_for_the_original():
     functions = original, jax.checkpoint(original), jax.grad(jax.checkpoint(original)), partial(original)
     assert len(set(map(course._text, functions))) == len(functions)

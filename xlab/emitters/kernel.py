@@ -63,6 +63,10 @@ class KernelCode:
         return emitter_named(plan.emitter).steps(Body(computations, body, plan), plan)
 
     @property
+    def unoptimized_llvm_ir(self) -> str:
+        return self.generator.source()
+
+    @property
     def llvm_ir(self) -> str:
         return self.generator.gpu_code.llvm_ir
 
@@ -128,10 +132,14 @@ class Generator:
         located = partial(origins.LocatedElements, heroes=self.plan.heroes)
         return origins.positions(self.gpu_code.ptx, self.generate(located).ptx)
 
-    def generate(self, elements: Callable[[Thread, Body], Elements] = Elements) -> cache.Generated:
+    def source(self, elements: Callable[[Thread, Body], Elements] = Elements) -> str:
+        """The LLVM IR as the emitter writes it."""
         module = nvptx.new_module(self.target)
         self._emit(partial(GpuHopperThread, module, strict=self.strict, target=self.target), elements)
-        optimized = nvptx.optimize(source := str(module), self.target)
+        return str(module)
+
+    def generate(self, elements: Callable[[Thread, Body], Elements] = Elements) -> cache.Generated:
+        optimized = nvptx.optimize(source := self.source(elements), self.target)
         library = libdevice.fingerprint() if libdevice.PREFIX in source else None
         return cache.Generated(str(optimized), nvptx.to_ptx(optimized, self.target), library)
 

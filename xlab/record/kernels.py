@@ -18,6 +18,9 @@ class Code(Protocol):
     def steps(self) -> tuple[TileStep[object], ...]: ...
 
     @property
+    def unoptimized_llvm_ir(self) -> str | None: ...
+
+    @property
     def llvm_ir(self) -> str: ...
 
     @property
@@ -76,6 +79,11 @@ class Kernel(Displayed):
     @property
     def tile_ir(self) -> str | None:
         return str(self.steps[-1].after) if self.steps else None
+
+    @property
+    def unoptimized_llvm_ir(self) -> str | None:
+        """What the emitter wrote, before libdevice is linked in and LLVM optimises. No file keeps it."""
+        return self.code.unoptimized_llvm_ir if self.code else None
 
     @property
     def llvm_ir(self) -> str | None:

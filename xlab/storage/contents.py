@@ -55,6 +55,7 @@ class SavedCode:
     symbols: tuple[str, ...]
     #: Their programs are kept as text, which no later change to the tile IR can make unreadable.
     steps: tuple[TileStep[str], ...]
+    unoptimized_llvm_ir = None
 
 
 def save(contents: Contents, path: str | os.PathLike[str]) -> None:

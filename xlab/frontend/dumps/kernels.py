@@ -112,6 +112,7 @@ class _Code:
     """The dumped files that define a kernel's launches, and maybe others. It is empty if there are none."""
 
     steps = ()
+    unoptimized_llvm_ir = None
 
     def __init__(self, name: str, symbols: tuple[str, ...], *listings: Callable[[], dict[str, File]]) -> None:
         self._names, self._listings, self.symbols = (name, *symbols), listings, symbols
