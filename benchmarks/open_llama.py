@@ -2,8 +2,8 @@
 
     python -m benchmarks.open_llama [--train]
 
-The model is Llama 3's, from `transformers`, in bf16 on the meta device, and the input is 2,048 tokens. `--train`
-adds the loss and the backward pass. Times and memory are running totals, and include the imports.
+The model is Llama 3's, from `transformers`, in bf16 on the meta device, and the input is 2,048 tokens.
+`--train` adds the loss and the backward pass. Times and memory are running totals, and include the imports.
 """
 
 import argparse
@@ -31,7 +31,8 @@ def measure(is_training: bool) -> None:
     def step(tokens: torch.Tensor) -> None:
         model(tokens, labels=tokens).loss.backward()
 
-    module = xlab.trace(step if is_training else model, torch.zeros(1, 2048, dtype=torch.int64, device="meta"))
+    tokens = torch.zeros(1, 2048, dtype=torch.int64, device="meta")
+    module = xlab.trace(step if is_training else model, tokens)
     reached(f"trace {len(module.entry):,} instructions")
     compiled = xlab.compile(module)
     reached(f"compile {len(compiled.kernels):,} kernels")

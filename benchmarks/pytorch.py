@@ -55,6 +55,7 @@ def llama(small):
 
 def resnet50(small):
     config = transformers.ResNetConfig(depths=[1, 1, 1, 1] if small else [3, 4, 6, 3], num_labels=1000)
+    config.problem_type = "single_label_classification"  # Else the second step compiles again.
     model = transformers.ResNetForImageClassification(config).to(memory_format=torch.channels_last)
     images = torch.randn(128, 3, 224, 224).to(memory_format=torch.channels_last)
     return model, {"pixel_values": images, "labels": torch.randint(1000, (128,))}

@@ -327,7 +327,7 @@ def test_bound_tensors_are_named_by_their_paths():
 
 
 def test_advice_speaks_pytorch():
-    assert TORCH.keys() == JAX.keys()
+    assert TORCH.keys() == JAX.keys() - {"donate_equinox"}
     with torch.device("meta"):
         model, x = nn.Linear(1024, 50257, dtype=torch.bfloat16), torch.zeros(4096, 1024, dtype=torch.bfloat16)
     told = str(xlab.explore(model, x).advice())

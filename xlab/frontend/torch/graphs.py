@@ -22,6 +22,10 @@ class Graph(torch.fx.Interpreter):
         finally:
             self._places.given = around
 
+    def output(self, target: Any, args: Any, kwargs: Any) -> Any:
+        """A plain list, as the graph's own code gives, and not FX's immutable one."""
+        return list(args[0]) if isinstance(args[0], list) else args[0]
+
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
         """A region under autocast or `no_grad` is a graph of its own."""
         found = super().get_attr(target, args, kwargs)
