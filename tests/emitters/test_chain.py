@@ -93,6 +93,16 @@ def test_the_copy_engine_fetches_a_bias_or_a_dropout_mask_in_the_gradient_too(fu
     assert any(each.schedule.engine_reads for each in plans)
 
 
+def test_threads_end_their_reads_before_the_copy_engine_may_overwrite_a_tile():
+    """The simulator cannot see this race, in which a GPU gave one row in a hundred another tile's bias."""
+    shapes = (jax.ShapeDtypeStruct(each, bf16) for each in ((8192, 128), (8192, 128), (8192,)))
+    c = xlab.explore(lambda x, y, bias: (x @ y.T + bias).argmin(1), *shapes)
+    releases = [
+        x for x in str(c.kernels[-1].steps[-1].after).splitlines() if "arrive(" in x and "_empty" in x
+    ]
+    assert {("(c_" in each, "fence=True" in each) for each in releases} == {(True, True), (False, False)}
+
+
 def test_f32_weights_meet_bf16_values_with_more_bits_than_tf32_and_keep_an_infinity(tmp_path):
     def weighted(q, k, v):
         return jnp.exp(scores(q, k)) @ v.astype(f32)

@@ -92,6 +92,7 @@ def test_an_added_array_hides_tiles_and_still_counts_as_a_bias(tmp_path):
     mask = jnp.where(jnp.arange(272) < 140, bias * (jnp.arange(272) > 130), lowest).at[3].set(lowest)
     (plan,) = chains_in(check(attend, [q, k, v, mask], tmp_path))
     assert plan.chain.mask_under(plan.schedule).is_zero
+    assert plan.launches[0].blocks == plan.schedule.steps, "one head's tiles are classified"
 
 
 @pytest.mark.parametrize("empty_row", [-1, 70])

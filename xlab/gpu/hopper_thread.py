@@ -142,7 +142,10 @@ class HopperThread(MatrixThread):
 
     @abstractmethod
     def fence_async_proxy(self) -> None:
-        """Before a barrier or an arrival: let `wgmma` and `store_box` see what this thread has stored."""
+        """Before a barrier or an arrival: let `wgmma` and `store_box` see what this thread has stored.
+
+        Its loads end first too, so the copy engine cannot overwrite what they have yet to read.
+        """
 
     @abstractmethod
     def prefetch_map(self, map: TensorMap) -> None: ...

@@ -247,11 +247,15 @@ class Barrier(Op):
 
 @dataclass(frozen=True, slots=True)
 class Arrive(Op):
-    """Each warp arrives once, and announces bytes on their way. With `everywhere`, in all of the cluster."""
+    """Each warp arrives once, and announces bytes on their way. With `everywhere`, in all of the cluster.
+
+    With a `fence`, its reads of shared memory end first, so that the copy engine may then write there.
+    """
 
     mbarrier: Slot
     expect_bytes: int = 0
     everywhere: bool = False
+    fence: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,7 +77,11 @@ def _prepare(editor: Editor, family: Family, readers: list[Rewrite], may_skip: b
     for node, position in _added_masks(family, inputs) if may_skip else ():
         total, reason = existing(node.id), Reason("what is added may be a mask, which hides whole tiles")
         mask, x = total.operands[position], total.operands[1 - position]
-        hidden = mask.compare("LE", ABSORBING).select(mask, mask.compare("EQ", 0).select(x, x + mask))
+        # They are made before the broadcast, so that the heads share one reading of them.
+        hides, is_zero = (
+            Value(mask.op, mask.operands[0].compare(*x)) for x in (("LE", ABSORBING), ("EQ", 0))
+        )
+        hidden = hides.select(mask, is_zero.select(x, x + mask))
         substitute(editor, total.instruction, hidden, "added_mask", reason)
     for node, rewrite, rule, why in readers:
         # An argmax gives a pair, whose one reader takes the position.

@@ -201,6 +201,8 @@ class _Lowering:
     def arrive(self, state: Registers, op: ops.Arrive) -> None:
         """One lane arrives for its warp, or one lane for each block of the cluster."""
         thread, mbarrier, lane = state.thread, shared.mbarrier(state, op.mbarrier), state.number % WARP
+        if op.fence:
+            thread.fence_async_proxy()
         if op.everywhere:
             with thread.when(lane < state.kernel.cluster):
                 thread.arrive_in_block(mbarrier, lane)

@@ -9,11 +9,13 @@ not follow a write of the same memory, nor a write a read. A loop is walked twic
 its previous trip left behind. Stages of a ring are told apart by their positions, so that one barrier a step
 is enough for a whole pipeline. What the copy engine loads needs none, since mbarriers guard it.
 
-`wgmma` and the copy engine see a thread's writes only after a *fence*, which goes with the barrier.
+`wgmma` and the copy engine see a thread's writes only after a *fence*, which goes with the barrier. Nor does
+an mbarrier hold the engine back until a thread's reads have ended, so their release has a fence too.
 
 Triton's counterpart is its `Membar` analysis.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -36,7 +38,15 @@ _Touches = frozenset[_Touch]
 
 
 def insert_barriers(kernel: Kernel, schedule: object) -> list[Kernel]:
-    return [replace(kernel, body=_Hazards(kernel).block(kernel.body, frozenset())[0])]
+    hazards = _Hazards(kernel)
+    body, releasing = hazards.block(kernel.body, frozenset())[0], hazards.mbarriers_after_reads()
+
+    def fenced(op: ops.Op) -> ops.Ops | None:
+        if isinstance(op, ops.Arrive) and op.mbarrier.ring in releasing:
+            return (replace(op, fence=True),)
+        return None
+
+    return [replace(kernel, body=ops.rewrite(body, fenced) if releasing else body)]
 
 
 @dataclass
@@ -106,6 +116,20 @@ class _Hazards:
 
     def needs_fence(self, pending: Iterable[_Touch]) -> bool:
         return any(each.writes and each.ring in self.rings_of(ops.Dot | ops.TensorStore) for each in pending)
+
+    def mbarriers_after_reads(self) -> set[str]:
+        """Those that the producer waits for before it overwrites a tile that threads have read.
+
+        A product's operands are left out: they are released after it, and it has waited for those reads.
+        """
+        guarded, awaited = defaultdict[str, set[str]](set), None
+        for op in ops.walk(self.kernel.body):
+            if isinstance(op, ops.Wait):
+                awaited = op.mbarrier.ring
+            elif isinstance(op, ops.TensorLoad) and awaited:
+                guarded[awaited].add(op.target.ring)
+        read, multiplied = self.rings_of(ops.Read), self.rings_of(ops.Dot)
+        return {name for name, rings in guarded.items() if rings & read and not rings & multiplied}
 
     def rings_of(self, kind: object) -> set[str]:
         chosen = (op for op in ops.walk(self.kernel.body) if isinstance(op, kind))  # type: ignore[arg-type]
