@@ -15,7 +15,7 @@ FreeAxis = Literal["m", "n"]
 #: The warps that run one `wgmma` together, and the bytes along K that a tensor-core instruction takes.
 GROUP_WARPS, INSTRUCTION_BYTES = 4, 32
 #: The kernel that adds up a split K: a block's threads, and the loads that each has in flight.
-FINISH_THREADS, FINISH_LOADS = 128, 8
+FINISH_THREADS, FINISH_LOADS, LONE_FINISH_LOADS = 128, 8, 32
 #: A prefetch into the L2 cache is of use only so many steps before its load.
 PREFETCH_STEPS = 3
 _HOPPER_REGISTERS = 1 << 16
@@ -66,6 +66,11 @@ class Schedule:
         twin = object.__new__(Schedule)
         vars(twin).update(vars(self), **changes)
         return twin
+
+    @property
+    def finish_loads(self) -> int:
+        """The parts that a thread of split-K's finishing kernel loads at once."""
+        return LONE_FINISH_LOADS if self.vectors[2] == 1 else FINISH_LOADS
 
     @property
     def columns(self) -> FreeAxis:

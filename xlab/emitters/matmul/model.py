@@ -15,7 +15,7 @@ from xlab.hlo.sizes import ceil_div
 from xlab.hlo.tuning import Tuning, Unit
 from xlab.hlo.types import F32, F64, ElementType
 from xlab.record.plans import Launch, Work
-from xlab.tiles.schedule import FINISH_LOADS, FINISH_THREADS, GROUP_WARPS, Schedule
+from xlab.tiles.schedule import FINISH_THREADS, GROUP_WARPS, Schedule
 
 #: The part of the library's rate that `mma` reaches on cards that have no `wgmma`, which is a guess, and the
 #: rate of TF32 beside that of 16-bit floats: half, less the time to round its operands.
@@ -53,7 +53,7 @@ class Priced:
         main = Launch(
             name, x.blocks or self.tiles, x.threads, self.shared_bytes, self.resident, cluster=x.cluster
         )
-        return (main, _finish(self.problem)) if x.split_k > 1 else (main,)
+        return (main, _finish(self.problem, x)) if x.split_k > 1 else (main,)
 
     @property
     def work(self) -> Work:
@@ -153,9 +153,9 @@ def price(
     time += fit.cluster_us * (schedule.cluster > 1)
     if partials:
         adding = replace(
-            problem.work, bytes_read=partials, serial_steps=ceil_div(schedule.split_k, FINISH_LOADS)
+            problem.work, bytes_read=partials, serial_steps=ceil_div(schedule.split_k, schedule.finish_loads)
         )
-        time += predict_us(_finish(problem), adding, target)
+        time += predict_us(_finish(problem, schedule), adding, target)
     return Priced(problem, schedule, shared_bytes, registers, resident, fetched, slots, time)
 
 
@@ -188,10 +188,8 @@ def _partial_bytes(problem: Problem, schedule: Schedule) -> int:
     return schedule.split_k * problem.results * problem.arithmetic.total.bytes if schedule.split_k > 1 else 0
 
 
-def _finish(problem: Problem) -> Launch:
-    return Launch(
-        "finish", ceil_div(problem.results // problem.result.vector, FINISH_THREADS), FINISH_THREADS
-    )
+def _finish(problem: Problem, schedule: Schedule) -> Launch:
+    return Launch("finish", ceil_div(problem.results // schedule.vectors[2], FINISH_THREADS), FINISH_THREADS)
 
 
 def flops_per_us(factor: ElementType, unit: Unit, target: Target, fit: Fitted) -> float:

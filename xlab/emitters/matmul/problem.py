@@ -14,6 +14,8 @@ from xlab.record.plans import Work
 
 #: The runs that a box of the copy engine must stay within, along its lines and along memory. 0 is no limit.
 Runs = tuple[int, int]
+#: With no more results than this, split-K waits for the latency of its loads, and not for their bytes.
+FEW_RESULTS = 1 << 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +80,13 @@ class Problem:
         return self.batch * self.m * self.n
 
     @property
-    def vectors(self) -> tuple[int, int, int]:
-        return self.operands[0].vector, self.operands[1].vector, self.result.vector
+    def has_few_results(self) -> bool:
+        return self.results <= FEW_RESULTS
+
+    def vectors(self, split_k: int) -> tuple[int, int, int]:
+        """Of the operands and the result. Few results are finished one to a thread, for more threads."""
+        result = 1 if split_k > 1 and self.has_few_results else self.result.vector
+        return self.operands[0].vector, self.operands[1].vector, result
 
     def tiles(self, m: int, n: int) -> int:
         """How many tiles of this size cover the result."""

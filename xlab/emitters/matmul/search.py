@@ -121,7 +121,7 @@ def _variants(
                 stages=stages,
                 split_k=split_k,
                 steps=steps,
-                vectors=problem.vectors,
+                vectors=problem.vectors(split_k),
                 epilogue="registers" if split_k > 1 else "shared",
                 chunk=n,
                 prefetches=(a and prefetches, b and prefetches),

@@ -11,7 +11,7 @@ from xlab.hlo.tuning import Tuning
 from xlab.tiles.schedule import INSTRUCTION_BYTES
 
 MAX_STAGES = 8
-#: Each part of a split K keeps at least so many steps.
+#: Each part of a split K keeps at least so many steps, or two if the results are few.
 MIN_STEPS, MAX_PARTS = 4, 512
 
 
@@ -34,7 +34,8 @@ def splits(
     if problem.ragged:
         yield 1, all_steps
         return
-    filling = {min(target.multiprocessors * each // tiles, all_steps // MIN_STEPS) for each in blocks_each}
+    mosts = {all_steps // MIN_STEPS, all_steps // (2 if problem.has_few_results else MIN_STEPS)}
+    filling = {min(target.multiprocessors * each // tiles, most) for each in blocks_each for most in mosts}
     wishes = [max(tuning.parts, 1)] if tuning.parts else (filling | {1}) - {0}
     for steps in sorted({ceil_div(all_steps, min(each, MAX_PARTS)) for each in wishes}, reverse=True):
         yield ceil_div(all_steps, steps), steps

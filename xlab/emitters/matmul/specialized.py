@@ -54,7 +54,7 @@ def specialized_schedules(problem: Problem, target: Target, tuning: Tuning) -> I
                     stages=2,
                     split_k=split_k,
                     steps=steps,
-                    vectors=problem.vectors,
+                    vectors=problem.vectors(split_k),
                     epilogue="registers",
                     chunk=n if rows == "m" else m,
                     rows=rows,

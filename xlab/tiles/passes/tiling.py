@@ -22,7 +22,7 @@ from xlab.hlo.sizes import ceil_div
 from xlab.tiles import ops
 from xlab.tiles.passes.main_loop import STEP
 from xlab.tiles.program import Kernel, Tile
-from xlab.tiles.schedule import FINISH_LOADS, FINISH_THREADS, Schedule
+from xlab.tiles.schedule import FINISH_THREADS, Schedule
 from xlab.tiles.tensors import Im2col, Tensor
 
 
@@ -38,7 +38,7 @@ def tile(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
         threads = FINISH_THREADS
         cuts = {
             "i": ("element", threads * schedule.vectors[2]),
-            STEP: ("part", min(FINISH_LOADS, whole["part"])),
+            STEP: ("part", min(schedule.finish_loads, whole["part"])),
         }
     counters = []
     for name, (axis, size) in cuts.items():
