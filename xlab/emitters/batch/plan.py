@@ -46,7 +46,7 @@ def join(parts: Sequence[Plan], emitters: Sequence[Emitter], target: Target) -> 
     """The parts have the same `block_sizes`. Their first launches become one, and so do their second."""
     launches = [each.launches[0] for each in parts]
     joined = (
-        Launch(name, sum(x.blocks for x in alike), alike[0].threads, max(x.shared_bytes for x in alike))
+        _side_by_side(name, alike)
         for name, alike in zip(NAMES, zip(*(each.launches for each in parts), strict=True), strict=False)
     )
     work = replace(
@@ -73,3 +73,9 @@ def join(parts: Sequence[Plan], emitters: Sequence[Emitter], target: Target) -> 
         parts=tuple(parts),
         emitters=tuple(emitters),
     )
+
+
+def _side_by_side(name: str, launches: Sequence[Launch]) -> Launch:
+    """Registers are limited only as far as every part allows."""
+    blocks, shared = sum(x.blocks for x in launches), max(x.shared_bytes for x in launches)
+    return Launch(name, blocks, launches[0].threads, shared, min(x.resident or 0 for x in launches) or None)

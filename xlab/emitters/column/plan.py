@@ -32,6 +32,8 @@ SHORT_RUN = 7
 BLOCKS_PER_MULTIPROCESSOR = 4
 #: That many fit if a thread holds at most the first number of registers, and two blocks up to the second.
 LIGHTLY_HELD, HEAVILY_HELD = 32, 88
+#: The least share of the blocks that would fill the card, for which the rows are divided evenly.
+NEARLY = 0.95
 #: With more parts than this, a finishing block is only so wide, to leave more threads for each column.
 MANY_PARTS, NARROW_WIDTH = 64, 8
 
@@ -94,6 +96,9 @@ def plan_column(region: Region, domain: Domain, at: Accesses, minor_run: int, tu
         # would also take registers until fewer blocks fit than the parts are cut for.
         unroll = max(min(2 * BYTES_IN_FLIGHT // (vector * narrowest), 2 * LOADS_IN_FLIGHT), unroll)
         whole = replace(whole, launch=replace(whole.launch, resident=resident))
+    if domain.streamed and not tuning.threads:
+        # Left alone, the assembler would spare registers by keeping fewer of the loads in flight.
+        whole = replace(whole, launch=replace(whole.launch, resident=resident))
     whole = replace(whole, unroll=tuning.steps or unroll)
 
     def evaluations(each: IndexingMap) -> float:
@@ -131,13 +136,20 @@ def plan_column(region: Region, domain: Domain, at: Accesses, minor_run: int, tu
     if tuning.parts:
         return plan(min(tuning.parts, ceil_div(rows, whole.height)))
     filling = target.multiprocessors * resident // whole.tiles
-    parts = min(filling, rows // (whole.height * whole.unroll))
+    trips = rows // (whole.height * whole.unroll)
+    parts = min(filling, trips)
+    # Rows that are left over take a trip of their own, so a few blocks fewer may be sooner done.
+    parts = next((x for x in range(parts, int(parts * NEARLY), -1) if trips % x == 0), parts)
     return min(map(plan, [1, parts] if parts > 1 else [1]), key=lambda each: each.predicted_us)
 
 
 def plan_finish(parts: int, results: int, value_sizes: list[int], target: Target) -> Finish:
     width = min(power_of_two(results), WARP if parts <= MANY_PARTS else NARROW_WIDTH)
     arrangement = _arrange("finish", parts, results, 1, width, value_sizes, THREADS)
+    each_thread = ceil_div(parts, arrangement.height)
+    arrangement = replace(
+        arrangement, unroll=min(each_thread, max(MAX_UNROLL // len(value_sizes), LOADS_IN_FLIGHT))
+    )
     scratch = sum(aligned(parts * results * each) for each in value_sizes)
     steps = ceil_div(parts, arrangement.height * arrangement.unroll)
     work = Work(scratch, scratch, operations=2 * parts * results * len(value_sizes), serial_steps=steps)
