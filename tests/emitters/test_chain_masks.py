@@ -108,3 +108,13 @@ def test_the_gap_between_a_window_and_the_first_tokens_is_skipped(empty_row, tmp
     assert plan.chain.skips_gaps(plan.schedule)
     rows = np.asarray(compiled.run(*map(np.asarray, (q, k, v.at[200].set(np.nan)))), f32)
     assert np.isnan(rows[70]).any() == (empty_row == 70), "only an empty row reads the gap"
+
+
+def test_a_mask_is_computed_in_the_kernel_from_small_arrays_that_take_long():
+    def attend(q, k, v, keys):
+        for _ in range(30):
+            keys = keys * 747796405 ^ keys >> 7
+        return jax.nn.softmax(jnp.where(keys[:, None] ^ keys > 9, scores(q, k), -1e30)).astype(bf16) @ v
+
+    shapes = *[jax.ShapeDtypeStruct((8192, 64), bf16)] * 3, jax.ShapeDtypeStruct((8192,), "uint32")
+    assert xlab.compile(xlab.trace(attend, *shapes)).buffers.scratch_bytes < 8192**2 / 8

@@ -1,6 +1,7 @@
 """Products whose results are never stored: finding them, and the rules that make that cheap.
 
     families        a product's result with what is computed from it, and the kernels that would replace it
+    operands        what those kernels compute for themselves of their masks and other operands
     pricing         those kernels against storing it
     pieces          the pass that parts what the program has joined or cut
     preparation     rewrites that let such a result stay on chip

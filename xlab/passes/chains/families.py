@@ -24,16 +24,22 @@ from xlab.emitters.chain.space import (
     folded_axes,
     is_on_tensor_cores,
     moved_forward,
-    widens,
 )
 from xlab.hlo import ops
-from xlab.hlo.types import PRED
+from xlab.passes.chains.operands import (
+    MAX_RECOMPUTED,
+    MOVES,
+    is_in_memory,
+    is_light,
+    keeps_size,
+    recomputed,
+    widenings,
+)
 
-#: The most instructions that are computed again for one mask or bias, and the most heroes in a row of layers.
-MAX_RECOMPUTED, MAX_HEROES = 48, 8
+#: The most heroes in a row of layers.
+MAX_HEROES = 8
 
 _SHORTEST_LOOP = 32
-_MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice)
 #: The variables that a sink folds, and how many kernels of its family must run one after another before it.
 _Stage = tuple[frozenset[Variable], int]
 _Kernel = tuple[set[int], list[int]]
@@ -154,7 +160,7 @@ class Family:
                 levels += [level for x, level in exits if self.paths.leads(x.id, node.id)]
                 stages[node.id] = side, max(levels, default=0)
                 found = {stages[node.id]}
-            elif not _is_light(node):
+            elif not is_light(node):
                 exits.append((node, max(level + 1 for _, level in found)))
                 continue
             for each in found:
@@ -175,11 +181,11 @@ class Family:
                     if operand.id in inside:
                         pending.append(operand)
                     elif not isinstance(node.op, ops.Dot):
-                        found |= _recomputed(operand, self.plane, self.written)
-                    elif _is_in_memory(operand):
-                        found |= _recomputed(operand, None, self.written)
+                        found |= recomputed(operand, self.plane, self.written)
+                    elif is_in_memory(operand):
+                        found |= recomputed(operand, None, self.written)
                 if isinstance(node.op, ops.Dot):
-                    found |= _widenings(
+                    found |= widenings(
                         (node.graph[id] for id in node.operands if id not in inside), self.written
                     )
         return found
@@ -245,7 +251,7 @@ def _with_loops(
         if isinstance(node.op, ops.Dot):
             family.seeds.append(node)
         for user in map(graph.__getitem__, users[node.id]):
-            if _keeps_size(user):
+            if keeps_size(user):
                 pending += [user, *filter(None, map(seed_behind, user.operands))]
             elif fold_opcode(user) or is_on_tensor_cores(user):
                 if user not in family.sinks:
@@ -302,7 +308,7 @@ def _held(graph: Graph, users: dict[int, list[int]], claimed: set[int], seed: No
             continue
         frontier.remove(node.id)
         is_hero = bool(fold_opcode(node)) or (is_on_tensor_cores(node) and len(behind) == 1)
-        fits = _is_light(node) or (is_hero and len(family.sinks) < MAX_HEROES - 1)
+        fits = is_light(node) or (is_hero and len(family.sinks) < MAX_HEROES - 1)
         if fits and set(behind) <= family.large and node.id not in claimed and _is_free_to_move(node):
             family.large.add(node.id)
             if is_hero:
@@ -337,7 +343,7 @@ def _with_outputs(family: Family, members: list[set[int]], own: list[set[int]]) 
                     (inside, node)
                     if _widens_again(user, node)
                     else narrow
-                    if isinstance(user.op, _MOVES)
+                    if isinstance(user.op, MOVES)
                     else None
                 )
                 inside, node = inside | riders, user
@@ -357,7 +363,7 @@ def _widens_again(user: Node, value: Node) -> bool:
 
 def _can_widen(reader: Node) -> bool:
     """Whether its kernel could as well read a narrow array, which is fewer bytes to store and to load."""
-    return _is_light(reader) or isinstance(reader.op, _MOVES)
+    return is_light(reader) or isinstance(reader.op, MOVES)
 
 
 def _riders(user: Node, value: Node, own: Collection[int], seed: Node) -> set[int]:
@@ -366,78 +372,19 @@ def _riders(user: Node, value: Node, own: Collection[int], seed: Node) -> set[in
     That is so of a move, a convert, and arithmetic with constants, the kernel's own results, and small arrays
     such as a bias, if they cannot wait for the `seed`.
     """
-    if not _keeps_size(user) or not _is_free_to_move(user):
+    if not keeps_size(user) or not _is_free_to_move(user):
         return set()
     found, pending = {user.id}, [id for id in user.operands if id != value.id]
     while pending:
         if (id := pending.pop()) not in own and id not in found:
             node = user.graph[id]
             is_ready = isinstance(node.op, ops.Parameter) or node.position < seed.position
-            if is_ready and not isinstance(node.op, _MOVES) and 1 < node.elements <= MAX_HELD:
+            if is_ready and not isinstance(node.op, MOVES) and 1 < node.elements <= MAX_HELD:
                 continue
-            if not _is_light(node) or node.elements > value.elements or len(found) > MAX_HEROES:
+            if not is_light(node) or node.elements > value.elements or len(found) > MAX_HEROES:
                 return set()
             found.add(id)
             pending += node.operands
-    return found
-
-
-def _recomputed(node: Node, plane: int | None, written: Collection[int]) -> set[int]:
-    """What a kernel computes for itself to get this operand: moves, and given a `plane`, masks and biases.
-
-    A mask that would take too long to compute, or need a larger array than itself to be stored, is stored.
-    """
-    if isinstance(node.op, _MOVES) and not node.refusal and node.id not in written:
-        return {node.id} | _recomputed(node.graph[node.operands[0]], plane, written)
-    found, pending = set[int](), [node]
-    while pending:
-        each = pending.pop()
-        is_large = bool(plane and each.elements >= plane)
-        is_worth_it = is_large or (plane and _is_of_predicates(each))
-        is_source = not each.operands and _is_light(each)
-        is_cheap = (is_worth_it and each.op.is_elementwise) or isinstance(each.op, _MOVES) or is_source
-        if is_cheap and not each.refusal and each.id not in written:
-            pending += (node.graph[id] for id in each.operands if each.id not in found)
-            found.add(each.id)
-        elif is_large and each.operands and each.leaves[0].bytes > node.leaves[0].bytes:
-            return set()
-        if len(found) > MAX_RECOMPUTED:
-            return set()
-    return found
-
-
-def _is_of_predicates(node: Node, depth: int = 6) -> bool:
-    """Whether it is no float, or only a mask in floats, such as a choice between 0 and a fill."""
-    if not node.leaves[0].element_type.is_float:
-        return True
-    operands = [node.graph[id] for id in node.operands]
-    if isinstance(node.op, ops.Convert) and not operands[0].leaves[0].element_type.is_float:
-        return operands[0].leaves[0].element_type is PRED
-    return depth > 0 and _is_light(node) and all(_is_of_predicates(each, depth - 1) for each in operands)
-
-
-def _behind_moves(node: Node) -> Node:
-    while isinstance(node.op, _MOVES):
-        node = node.graph[node.operands[0]]
-    return node
-
-
-def _is_in_memory(operand: Node) -> bool:
-    """Behind its moves. One that repeats a number or a row, as a sum's cotangent does, is stored first."""
-    source = _behind_moves(operand)
-    return sum(size > 1 for size in source.sizes) > 1 and not isinstance(source.op, ops.Iota)
-
-
-def _widenings(operands: Iterable[Node], written: Collection[int]) -> set[int]:
-    """If all of a product's operands from memory are only widened: those converts, and the moves before."""
-    found = set[int]()
-    for operand in operands:
-        moves = _recomputed(operand, None, written)
-        node = _behind_moves(operand)
-        is_reached = node is operand or any(node.id in node.graph[id].operands for id in moves)
-        if not widens(node) or node.id in written or not is_reached:
-            return set()
-        found |= {node.id, *_recomputed(node.graph[node.operands[0]], None, written)}
     return found
 
 
@@ -447,7 +394,7 @@ def _seed_finder(graph: Graph, seeds: Iterable[Node]) -> Callable[[int], Node | 
 
     @cache
     def behind(id: int, depth: int = MAX_RECOMPUTED // 4) -> Node | None:
-        if id in by_id or not depth or not _keeps_size(node := graph[id]):
+        if id in by_id or not depth or not keeps_size(node := graph[id]):
             return by_id.get(id)
         return next(filter(None, (behind(x, depth - 1) for x in reversed(node.operands))), None)
 
@@ -461,16 +408,6 @@ def _can_start(dot: Node) -> bool:
 def _product(dot: Node) -> Product:
     assert isinstance(dot.op, ops.Dot)
     return product_of(dot.op, *(dot.graph[id].leaves[0] for id in dot.operands))
-
-
-def _keeps_size(node: Node) -> bool:
-    is_plain = node.op.is_elementwise and not isinstance(node.op, ops.Copy)
-    return (is_plain or isinstance(node.op, ops.Reshape | ops.Transpose)) and not node.refusal
-
-
-def _is_light(node: Node) -> bool:
-    is_splat = isinstance(node.op, ops.Constant) and node.elements == 1
-    return _keeps_size(node) or is_splat or isinstance(node.op, ops.Broadcast | ops.Iota)
 
 
 def _is_free_to_move(node: Node) -> bool:
