@@ -292,11 +292,15 @@ KINDS: dict[str, Callable[[Any], bool]] = {
 }
 #: Patterns in Python's, NumPy's and JAX's errors, and what a student should hear instead.
 HINTS = {
+    r"^(?!.*attribute).*\bExisting\b": "a rule's values are not arrays, and this needs an array or a number.",
     r"name '(\w+)' is not defined": "nothing is called `{}`. Check its spelling, and run the cells above.",
     r"NoneType|\bNone\b": "a value is None. Is a `return` missing, or a condition that rules it out?",
     r"(?i)(?:broadcast|shapes).*?(\([\d, ]*\)).*?(\([\d, ]*\))": (
         "arrays of the shapes {} and {} do not fit together. Check the axes, and remember that a reduction "
         "drops its axis unless it has `keepdims=True`."
+    ),
+    r"(?:core dimension|contracting dimensions).*(?:size|got) \(?(\d+)\D+(\d+)": (
+        "a matrix product pairs sizes {} and {}, which differ. Is the order wrong, or a `.T` missing?"
     ),
     r"size of tensor a \((\d+)\) must match.*?\((\d+)\)": "sizes {} and {} differ. Is `keepdim` missing?",
     r"axis (-?\d+) is out of bounds": "there is no axis {}. Axes are counted from 0.",
@@ -305,15 +309,21 @@ HINTS = {
     r"__array__\(\) was called on traced": "NumPy cannot be traced. Write `jnp` in place of `np`.",
     r"(?i)boolean conversion of traced|concrete value": "Python's `if` and `range` cannot see into an array.",
     r"truth value of an array": "a whole array stands where one number or condition is needed.",
+    r"arrays are immutable": "a JAX array cannot be changed. `x.at[i].set(y)` gives a changed copy.",
+    r"xor|for \^": "`^` is not a power in Python. Write `**`.",
+    r"Resource axis: (\w+)": "the mesh has no axis called {!r}.",
     r"values to unpack \(expected (\d+)": "there should be exactly {} values.",
     r"data type '(.*)' not understood": "no type is called {!r}. Types have names like 'float32', or 'f32'.",
+    r"_?(\w+)\(\) got an unexpected keyword argument '(\w+)'": "`{}` has no keyword `{}`.",
     r"(\w+|<lambda>)\(\) (?:takes|missing|got)": "`{}` is not called with the arguments that it takes.",
+    r"'(list|tuple)' object has no attribute '(\w+)'": "a {} is not an array, and has no `.{}`.",
+    r"'function' object has no attribute": "a function stands where its result is needed. Call it.",
     r"has no attribute '(\w+)'": "it asks for `.{}` of something that has none. Check the spelling.",
     r"by zero": "it divides by zero.",
     r"is empty|empty sequence|zero-size": "there is nothing to take the largest or smallest of.",
     r"not callable": "it calls something that is not a function.",
     r"not iterable|not subscriptable": "a single value stands where a list is needed.",
-    r"cannot be interpreted as an integer|indices must be int": "a whole number is needed. Divide with `//`.",
+    r"cannot be interpreted as an integer|indices must be int": "an index or an axis must be a whole number.",
     r"recursion depth": "a function calls itself without end.",
 }
 
@@ -331,8 +341,8 @@ def spelled(answer: str, names: Iterable[str]) -> str:
 class check:
     """Give a verdict on the assertions inside, and let the notebook run on.
 
-    Each keyword names a variable of the notebook's, and says which of `KINDS` it should be. That is used only
-    to explain a failure. An answer may also be given by its value, and `...` is a blank.
+    Each keyword names a variable of the notebook's, and says which of `KINDS` it should be. That serves to
+    explain a failure. An answer may also be given by its value, and `...` is a blank.
     """
 
     def __init__(self, *answers: object, **kinds: str) -> None:
@@ -376,6 +386,8 @@ class check:
             if isinstance(value, Collection) and not isinstance(value, str) and not KINDS["a number"](value):
                 return [self._watch(f"each item of {what}", each, item) for each in value]
             self._mistakes.append(f"{what} should be {kind}, in square brackets even if there is one.")
+        elif kind == "a whole number" and isinstance(value, float) and value.is_integer():
+            return int(value)
         elif not KINDS[outer](value):
             self._mistakes.append(f"{what} should be {outer}, and is {_describe(value)}.")
         elif gives:
@@ -399,7 +411,8 @@ class check:
             message, is_ours, places = passed_on[1], False, re.findall(r"(?ms)^ +in \S+, line .*", message)
         if not is_ours:
             found = ((re.search(pattern, message), hint) for pattern, hint in HINTS.items())
-            unforeseen = f"that cannot be computed ({message.partition(chr(10))[0].rstrip('.')})."
+            cause = message.partition("\n")[0].rstrip(".")
+            unforeseen = f"that cannot be computed ({cause})." if cause else "your code stops with an error."
             message = next((hint.format(*match.groups()) for match, hint in found if match), unforeseen)
         return "\n".join([message or "that is not the answer.", *places[-1:]]).strip()
 
