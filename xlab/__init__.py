@@ -19,10 +19,10 @@ _HOMES = {
     "XlaHistory": "api.xla_history",
     "calibrate": "tuning.calibration",
     "compare": "api.history",
-    "compile": "api.compilation",
+    "compile": "api.compiling",
     "cost_analysis": "analysis.cost",
     "evaluate": "hlo.interpreter",
-    "explore": "api.compilation",
+    "explore": "api.compiling",
     "load": "frontend.files",
     "load_history": "api.loading",
     "parse": "hlo.parser",
@@ -35,8 +35,8 @@ _HOMES = {
 if TYPE_CHECKING:  # Type checkers and editors read these. To them `as` marks a name as exported.
     from xlab.analysis.cost import cost_analysis as cost_analysis
     from xlab.api.compilation import Compilation as Compilation
-    from xlab.api.compilation import compile as compile
-    from xlab.api.compilation import explore as explore
+    from xlab.api.compiling import compile as compile
+    from xlab.api.compiling import explore as explore
     from xlab.api.history import History as History
     from xlab.api.history import compare as compare
     from xlab.api.loading import load_history as load_history

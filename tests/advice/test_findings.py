@@ -95,6 +95,12 @@ def test_too_much_memory_says_what_to_recompute():
     assert not first.variant.notes and first.saved_us < 0 < first.saved_bytes
 
 
+def test_a_program_that_fits_with_nothing_recomputed_is_told_to_set_the_limit(monkeypatch):
+    monkeypatch.setattr("xlab.advice.kinds.memory._recomputed", lambda record: [])
+    first = advice(jax.grad(deep), [array(f32, 4096, 4096)] * 12, array(f32, 1 << 18, 4096))[0]
+    assert "Options(memory_limit=" in first.change and "checkpoint" not in first.change and first.variant
+
+
 def test_what_cannot_be_tried_claims_no_saving():
     too_large = advice(jnp.exp, array(f32, 1 << 35))
     uncounted = advice(lambda x: lax.while_loop(lambda x: x.sum() > 1, lambda x: x / 2, x), array(f32, 99))

@@ -20,6 +20,7 @@ def test_a_remedy_names_the_users_line():
     assert f"sum at test_remedies.py:{line} runs along its last axis" in remedy
 
 
+@pytest.mark.filterwarnings("ignore:.* cannot be fused")
 @pytest.mark.parametrize("name", ["batchnorm_relu", "causal_attention", "sort_and_top_k", "mlp"])
 def test_fuse_anyway_is_offered_exactly_where_it_works(name):
     c = xlab.compile(case(name).module())
@@ -29,5 +30,5 @@ def test_fuse_anyway_is_offered_exactly_where_it_works(name):
         offered = edge(c._subject(), each.value.id, each.readers[0].id, within)["edit"]
         verdict = c.why(each.value.name, each.readers[0].name)
         if verdict.decision and not verdict.fused:
-            variant = c._vary(fuse=[(verdict.producer, verdict.consumer)])
+            variant = c.what_if(fuse=[(verdict.producer, verdict.consumer)])
             assert bool(offered) == (not any(x.forced and x.refusal for x in variant.decisions)), verdict

@@ -75,6 +75,9 @@ def test_options_come_as_flags_xla_flags_and_json(cli, tmp_path):
         kernels() == kernels("--options=options.json", "-O3") < unfused == kernels("--options=options.json")
     )
     assert kernels("--options", '{"optimization_level": 1}') == unfused
+    assert kernels("--options=options.json", "--xla_backend_optimization_level=3") == kernels()
+    search = '--options={"use_auto_spmd_partitioning": true}'
+    assert kernels(search, "--xla_auto_spmd_partitioning_mesh_shape=2")  # The flag is legal only with it.
     assert kernels("--xla_disable_hlo_passes=priority-fusion", "--xla_gpu_enable_triton_gemm=false") > 1
     assert cli.stderr == "xlab: warning: ignoring what xlab has no option for: --xla_gpu_enable_triton_gemm\n"
 

@@ -8,7 +8,7 @@ from jax import lax
 
 import xlab
 from tests.emitters.check import PLACES
-from xlab.api import compilation
+from xlab.api import compiling
 from xlab.libraries.cudnn import plan
 from xlab.libraries.cudnn.call import is_installed
 from xlab.record.autotuning import Timing
@@ -134,7 +134,7 @@ def test_a_wish_that_cannot_be_met_says_what_is_required(shapes, more, requireme
 
 
 def layer(installed, monkeypatch, **options):
-    monkeypatch.setattr(compilation, "cudnn_is_installed", lambda: installed)
+    monkeypatch.setattr(compiling, "cudnn_is_installed", lambda: installed)
     module = xlab.trace(lambda x, w, b, z: jax.nn.relu(convolve(x, w) + b), *arrays(*LAYER))
     return xlab.compile(module, xlab.Options(target="h100", **options))
 
@@ -171,7 +171,7 @@ def test_the_autotuner_overrules_the_price(predicted_us, fastest, monkeypatch):
 def test_a_saved_file_opens_and_runs_without_the_library(monkeypatch, tmp_path):
     monkeypatch.setattr(plan, "predict_us", lambda graph, target: 0.1)
     layer(True, monkeypatch).save(tmp_path / "layer.xlab")
-    monkeypatch.setattr(compilation, "cudnn_is_installed", lambda: False)
+    monkeypatch.setattr(compiling, "cudnn_is_installed", lambda: False)
     opened = xlab.load_history(tmp_path / "layer.xlab")
     assert [each.emitter for each in opened.kernels] == ["library"]
     check(opened, lambda x, w, b, z: jax.nn.relu(convolve(x, w) + b), arrays(*LAYER), "simulator")

@@ -32,11 +32,6 @@ def replace_parameter(
     editor.remove(old)
 
 
-def results(computation: Computation) -> list[Instruction]:
-    root = computation.root
-    return computation.operands(root) if isinstance(root.op, ops.Tuple) else [root]
-
-
 def upstream(home: Computation, last: Instruction, stops: Callable[[Instruction], bool]) -> list[Instruction]:
     """`last` and all that it is computed from, operands first, without going behind those that `stops`."""
     found: dict[int, Instruction] = {}

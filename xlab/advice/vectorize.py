@@ -98,7 +98,7 @@ class _Trips:
             return self._per_trip(update.operands[1]), update.operands[2:]
         if not isinstance(update.op, ops.Scatter) or len(update.operands) != 3:
             return None
-        how, combiner = update.op._addressing(), self.module.computations[update.op.calls[0]]
+        how, combiner = update.op.addressing(), self.module.computations[update.op.calls[0]]
         _, index, piece = self.body.operands(update)
         sizes = [1 if axis in how.index_map else size for axis, size in enumerate(update.array.sizes)]
         is_one_piece = index.array.elements == 1 and piece.array.elements == math.prod(sizes)

@@ -110,12 +110,6 @@ def partition(
     return Partition(subgraphs, home, _epilogue(computation, heroes) if heroes else None)
 
 
-def outputs(computation: Computation) -> list[Instruction]:
-    """The values that a fusion with this body writes."""
-    root = computation.root
-    return computation.operands(root) if root.opcode == "tuple" else [root]
-
-
 def _follow(at: IndexingMap, step: IndexingMap) -> IndexingMap:
     # The parts of a tuple may differ in rank, and then nothing carries over.
     return at.then(step) if len(at.results) == len(step.dimensions) else step
@@ -127,7 +121,7 @@ def _epilogue(computation: Computation, heroes: Sequence[Instruction]) -> Epilog
     for each in computation:
         if not downstream.isdisjoint(each.operands):
             downstream.add(each.id)
-    roots = [each for each in outputs(computation) if each.id in downstream]
+    roots = [each for each in computation.outputs if each.id in downstream]
     reached = {each.id for each in roots}
     for each in reversed(list(computation)):
         if each.id in reached and each.id not in hero_ids:

@@ -8,7 +8,6 @@ here the number of elements wanted is passed down from the outputs to the parame
 from collections import defaultdict
 from collections.abc import Collection
 
-from xlab.analysis.partitioner import outputs
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction
 
@@ -33,7 +32,7 @@ def touched_by_array(
     """
     wanted: defaultdict[int, int] = defaultdict(int)
     written = []
-    for number, output in enumerate(outputs(body)):
+    for number, output in enumerate(body.outputs):
         root = _behind_bitcasts(body, output)
         update = _update_in_place(body, root) if in_place is None or number in in_place else None
         if update is None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from xlab.api.compilation import compile_for
+from xlab.api.compiling import compile_for
 from xlab.api.history import History
 from xlab.api.saved import open_saved
 from xlab.api.xla_history import XlaHistory

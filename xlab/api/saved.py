@@ -48,9 +48,9 @@ class SavedCompilation(Compilation):
             return self._last_profile
         return super().profile(*arrays)
 
-    def _vary(self, *edges: Any, **changes: Any) -> Compilation:
+    def what_if(self, **changes: Any) -> Compilation:
         self._require_passes()
-        return super()._vary(*edges, **changes)
+        return super().what_if(**changes)
 
     def _new_adviser(self) -> Adviser:
         """Experiments are compared with what today's passes make, which need not be what was saved."""

@@ -11,7 +11,8 @@ from itertools import pairwise
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
-from xlab.api.compilation import Compilation, explore
+from xlab.api.compilation import Compilation
+from xlab.api.compiling import explore
 from xlab.cost.targets import TARGETS
 from xlab.errors import Error, InvalidInputError
 from xlab.options import Options

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xlab.api.compilation import Compilation, compile
+from xlab.api.compilation import Compilation
+from xlab.api.compiling import compile
 from xlab.errors import InvalidInputError
 from xlab.hlo.module import Module
 from xlab.options import Options

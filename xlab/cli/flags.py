@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -10,6 +11,7 @@ from xlab.cost.targets import TARGETS
 from xlab.errors import InvalidInputError, nearest
 from xlab.export.stages import STAGES
 from xlab.options import Options
+from xlab.xla_flags import read_flags
 
 
 class Parser(argparse.ArgumentParser):
@@ -59,9 +61,11 @@ def read_options(arguments: argparse.Namespace, others: Sequence[str]) -> Option
         except OSError as error:
             raise InvalidInputError(f"cannot read the options in {source}: {error.strerror}") from None
         given = Options.from_json(text)._changed()
-    given |= Options.from_xla_flags(others)._changed()
+    flagged, _ = read_flags(others, asdict(Options()))
+    given = {name: value for name, value in given.items() if name not in flagged}
     own = {name: getattr(arguments, name) for name in ("target", "optimization_level", "strict_math")}
-    return Options(**given | {name: value for name, value in own.items() if value is not None})
+    given |= {name: value for name, value in own.items() if value is not None}
+    return Options.from_xla_flags(others, **given)
 
 
 def stage(name: str) -> str:

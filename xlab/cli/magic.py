@@ -7,7 +7,8 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
-from xlab.api.compilation import Compilation, compile
+from xlab.api.compilation import Compilation
+from xlab.api.compiling import compile
 from xlab.cli.flags import Parser, add_option_flags, read_options, stage
 from xlab.errors import Error, InternalError, InvalidInputError
 from xlab.frontend.files import decode

@@ -12,7 +12,7 @@ from operator import attrgetter
 from xlab.analysis.indexing import index_sizes, operand_map
 from xlab.analysis.indexing_map import IndexingMap, identity
 from xlab.cost.operations import issue_slots
-from xlab.cost.support import why_not_emittable
+from xlab.cost.support import MOVEMENT, why_not_emittable
 from xlab.cost.targets import Target
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction
@@ -164,6 +164,15 @@ class Region:
     def behind_reshapes(self, id: int) -> int:
         """The value whose memory this one is, as far as the members' reshapes go."""
         while id in self.ids and isinstance(self.graph[id].op, ops.Reshape | ops.Bitcast):
+            id = self.graph[id].operands[0]
+        return id
+
+    def only_moves(self, id: int) -> bool:
+        """Whether this is a member whose elements are all those of its first operand."""
+        return id in self.ids and isinstance(self.graph[id].op, (*MOVEMENT, ops.Copy))
+
+    def behind_moves(self, id: int) -> int:
+        while self.only_moves(id):
             id = self.graph[id].operands[0]
         return id
 

@@ -11,7 +11,6 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from xlab.analysis.partitioner import outputs
 from xlab.emitters.batch.plan import BatchPlan
 from xlab.emitters.registry import emitter_named
 from xlab.hlo import ops
@@ -25,7 +24,7 @@ _PAIR = re.compile(r"\{(\d{0,9})\}\s*:\s*\(\s*(\d{1,9})\s*,\s*\{\}\s*\)")
 
 def possible_outputs(body: Computation, plan: Plan, operand: int) -> Iterator[int]:
     """The numbers of the outputs that could take an operand's memory."""
-    parameter, written = body.parameters[operand], outputs(body)
+    parameter, written = body.parameters[operand], body.outputs
     if not all(isinstance(each.shape, Shape) for each in (parameter, *written)):
         return
     reached = {parameter.id}

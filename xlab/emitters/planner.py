@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from xlab.analysis.partitioner import outputs
 from xlab.cost.graph import Graph, Region
 from xlab.cost.hardware import MAX_BLOCK_THREADS
 from xlab.cost.refusals import Refused, ends_its_kernel
@@ -97,7 +96,7 @@ def region_of(
         graph = Graph(computations, Computation(computation.name, nearby, instruction.id), target)
         return Region(graph, [instruction.id], [instruction.id])
     body = computations[instruction.op.body]
-    written = [each.id for each in outputs(body)]
+    written = [each.id for each in body.outputs]
     needed = set(written)
     for each in reversed(list(body)):
         needed.update(each.operands if each.id in needed else ())

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from xlab.analysis.indexing import index_sizes, operand_map
 from xlab.analysis.indexing_map import IndexingMap
-from xlab.analysis.partitioner import outputs, partition
+from xlab.analysis.partitioner import partition
 from xlab.cost.support import SELECTED_OPERANDS, TERMINAL
 from xlab.hlo import ops
 from xlab.hlo.module import Computation, Instruction
@@ -14,7 +14,7 @@ from xlab.record.plans import Plan
 class Body:
     def __init__(self, computations: Mapping[str, Computation], computation: Computation, plan: Plan) -> None:
         self.computations, self.computation = computations, computation
-        self.outputs = outputs(computation)
+        self.outputs = computation.outputs
         #: The number of the operand whose memory an output takes, by the output's number.
         self.in_place = dict(plan.in_place)
         self._maps: dict[tuple[int, int], IndexingMap] = {}

@@ -81,6 +81,11 @@ class Computation:
     def root(self) -> Instruction:
         return self.instructions[self.root_id]
 
+    @property
+    def outputs(self) -> list[Instruction]:
+        """The items of a root that is a tuple, or else the root."""
+        return self.operands(self.root) if self.root.opcode == "tuple" else [self.root]
+
     @cached_property
     def parameters(self) -> tuple[Instruction, ...]:
         numbered = {each.op.number: each for each in self if isinstance(each.op, Parameter)}

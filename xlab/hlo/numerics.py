@@ -75,3 +75,11 @@ def as_indices(x: np.ndarray) -> np.ndarray:
     if x.dtype == np.uint64:
         x = np.minimum(x, 2**62)
     return np.clip(x.astype(np.int64), -(2**62), 2**62)
+
+
+def even_step(numbers: np.ndarray) -> int | None:
+    """The step of three or more evenly spaced integers that lie along one axis, or None for any others."""
+    if numbers.size < 3 or numbers.size != max(numbers.shape):
+        return None
+    steps = np.diff(numbers.reshape(-1).astype(np.int64))
+    return None if np.ptp(steps) else int(steps[0])

@@ -101,8 +101,7 @@ class Lookup:
         """The members whose values leave a fusion."""
         if not isinstance(instruction.op, Fusion):
             return [instruction]
-        body = self._computations[instruction.op.body]
-        return body.operands(body.root) if isinstance(body.root.op, Tuple) else [body.root]
+        return self._computations[instruction.op.body].outputs
 
     def is_wall(self, instruction: Instruction) -> bool:
         """Whether this only picks one output of a multi-output fusion."""

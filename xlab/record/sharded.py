@@ -5,7 +5,6 @@ from weakref import WeakKeyDictionary
 
 from xlab.analysis.sharding import is_partitioned
 from xlab.errors import UnsupportedError
-from xlab.hlo import ops
 from xlab.hlo.module import Instruction, Module
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.annotations import annotations_of, mesh_of
@@ -62,8 +61,7 @@ def arguments_and_results(record: Record) -> list[ShardedArray]:
     """Those whose sharding is known."""
     if (module := before_partitioning(record)) is None:
         return []
-    entry, root = module.entry, module.entry.root
-    results = entry.operands(root) if isinstance(root.op, ops.Tuple) else [root]
+    results = module.entry.outputs
     named = [(each, argument_name(each)) for each in module.passed_parameters]
     if len(results) == len(names := result_names(module)):
         named += zip(results, names, strict=True)

@@ -15,7 +15,6 @@ from functools import partial, reduce
 import numpy as np
 
 from xlab.analysis.affine import Expr, Variable
-from xlab.analysis.partitioner import outputs
 from xlab.errors import InvalidInputError
 from xlab.hlo import ops as hlo_ops
 from xlab.hlo.arguments import as_numpy, check_arguments
@@ -35,7 +34,7 @@ def evaluate(program: Program, *arguments: np.ndarray) -> np.ndarray | tuple[np.
     hlo = program.hlo.entry
     arrays = Arrays(program.hlo, [as_numpy(each) for each in check_arguments(program.hlo, arguments)])
     written: dict[int | str, np.ndarray] = {
-        x.id: poison(x.array.sizes, x.array.element_type) for x in outputs(hlo)
+        x.id: poison(x.array.sizes, x.array.element_type) for x in hlo.outputs
     }
     with np.errstate(all="ignore"):
         for kernel in program.kernels:
@@ -46,7 +45,7 @@ def evaluate(program: Program, *arguments: np.ndarray) -> np.ndarray | tuple[np.
                 _run_cluster(
                     kernel, [dict(zip(kernel.grid, x, strict=True)) for x in together], arrays, written
                 )
-    results = tuple(written[each.id] for each in outputs(hlo))
+    results = tuple(written[each.id] for each in hlo.outputs)
     return results if isinstance(hlo.root.op, hlo_ops.Tuple) else results[0]
 
 

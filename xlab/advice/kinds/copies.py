@@ -7,7 +7,7 @@ is returned, can be allocated whole and updated in place.
 from collections.abc import Iterator
 from functools import partial
 
-from xlab.advice.edits import replace_parameter, results, rewrite, upstream
+from xlab.advice.edits import replace_parameter, rewrite, upstream
 from xlab.advice.finding import Finding
 from xlab.advice.kinds.donation import donate
 from xlab.advice.program import Program, Suspect, name_of
@@ -24,7 +24,7 @@ _MOST_APPENDED = 1 / 4
 
 def suspects(program: Program) -> Iterator[Suspect]:
     entry = program.source.entry
-    returned, users = results(entry), entry.users()
+    returned, users = entry.outputs, entry.users()
     joins = [each for each in entry if isinstance(each.op, ops.Concatenate)]
     growing = [each for each in joins if each in returned and _grows(entry, each)]
     fixed = [
@@ -108,5 +108,5 @@ def _preallocate(joins: list[Instruction], editor: Editor) -> None:
         starts = [constant(n * (n != m), S32) for n, m in zip(sizes, each.array.sizes, strict=True)]
         rewrite(editor, each, Value(ops.DynamicUpdateSlice(), part.operands[0], new, *starts))
     parameters = editor.computation(entry.name).parameters
-    numbers = {results(entry).index(x): entry.parameters.index(entry[x.operands[0]]) for x in joins}
+    numbers = {entry.outputs.index(x): entry.parameters.index(entry[x.operands[0]]) for x in joins}
     donate(editor, {result: parameters[number] for result, number in numbers.items()})

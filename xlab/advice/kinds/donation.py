@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from xlab.advice.edits import results
 from xlab.advice.finding import LEAST_SHARE, Finding
 from xlab.advice.program import Program, Suspect, memory_of, name_of
 from xlab.analysis.aliasing import donated_values
@@ -36,7 +35,7 @@ def suspects(program: Program) -> Iterator[Suspect]:
     if size < _LEAST_BYTES:
         return
     number = max(updates, key=lambda each: updates[each].shape.bytes)
-    largest, new = updates[number], results(module.entry)[number]
+    largest, new = updates[number], module.entry.outputs[number]
     names = list(dict.fromkeys(re.sub(r"[\[.].*`", "`", name_of(each)) for each in updates.values()))
     rest = f" and of {len(updates) - 1} more, {format_bytes(size)} in all" if len(updates) > 1 else ""
     is_filtered = any(Path(each.file).match("equinox/_jit.py") for each in new.metadata.stack)
@@ -79,7 +78,7 @@ def donate(editor: Editor, updates: Updates) -> None:
 def _updates(module: Module) -> Updates:
     entry, found = module.entry, {}
     free = {each.id for each in module.passed_parameters if isinstance(each.shape, Shape)}
-    outputs = results(entry)
+    outputs = entry.outputs
     for number, new in enumerate(outputs):
         olds = list(_previous(entry, new))
         if number >= len(outputs) - len(module.mutated):

@@ -73,7 +73,7 @@ class _Access:
 
     def column(self, indices: Value, axis: int) -> Value:
         """The index of one axis, for every element of the windows."""
-        how = self.instruction.op._addressing()  # type: ignore[attr-defined]
+        how = self.instruction.op.addressing()  # type: ignore[attr-defined]
         rest = other_axes(indices.rank, [how.vector_axis])
         if how.vector_axis < indices.rank:
             starts, limits = [0] * indices.rank, list(indices.sizes)
@@ -202,7 +202,7 @@ def _spelled(run: _Run, size: int) -> str:
 
 def _read(module: Module, home: Computation, instruction: Instruction) -> _Access:
     array, indices, *updates = home.operands(instruction)
-    how = instruction.op._addressing()  # type: ignore[attr-defined]
+    how = instruction.op.addressing()  # type: ignore[attr-defined]
     sizes, windows = array.array.sizes, (updates or [instruction])[0].array.sizes
     batch = other_axes(len(windows), how.window_axes)
     runs: list[_Run | None] = [_Run(0, 1, 1, None)] * len(sizes)

@@ -42,7 +42,9 @@ def suspects(program: Program) -> Iterator[Suspect]:
         found = program.experiment(None, memory_limit=held)
         if found is None or found.memory.after > held:
             return draft
-        again = _by_line(_recomputed(found.variant._record))
+        if not (again := _by_line(_recomputed(found.variant._record))):
+            change = f"Under xlab, `Options(memory_limit={held})` finds an order of kernels in which it fits."
+            return replace(draft, change=change, experiment=found)
         what = listed([_described(each) for each in again[:_LINES_NAMED]])
         place = places(found.variant._record.final)[again[0][0].id]
         return replace(

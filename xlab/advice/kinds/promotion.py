@@ -14,7 +14,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
-from xlab.advice.edits import results
 from xlab.advice.finding import Finding
 from xlab.advice.program import Program, Suspect, name_of
 from xlab.analysis.flops import TRANSCENDENTAL
@@ -189,7 +188,7 @@ def _narrow(region: list[Instruction], narrow: ElementType, wide: ElementType, e
     entry = editor.module.entry
     state = {each.shape for each in entry.parameters}
     inside = {each.id for each in region}
-    outputs = [twins[x.id] if x.id in inside and x.shape not in state else x for x in results(entry)]
+    outputs = [twins[x.id] if x.id in inside and x.shape not in state else x for x in entry.outputs]
     is_tuple = isinstance(entry.root.op, ops.Tuple)
     editor.set_root(editor.add(ops.Tuple(), outputs, like=entry.root) if is_tuple else outputs[0])
     editor.remove_if_dead(entry.root)

@@ -47,7 +47,7 @@ def _of_arguments(program: Program, module: Module, least: float) -> Iterator[Su
         x: found for x in module.passed_parameters if (found := sharded_array(module, x, argument_name(x)))
     }
     specs = {x: spec for x, array in arrays.items() if (spec := _split_further(array, mesh))}
-    results = entry.operands(entry.root) if isinstance(entry.root.op, ops.Tuple) else [entry.root]
+    results = entry.outputs
     updated = {name: _last_version(entry, x) for name, x in zip(result_names(module), results, strict=False)}
     for tree, own in grouped(specs, lambda each: re.split(r"[\[.]", arrays[each].name)[0]).items():
         if (size := sum(arrays[each].piece.bytes for each in own)) < least:

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from xlab.advice.edits import replace_parameter, results, upstream
+from xlab.advice.edits import replace_parameter, upstream
 from xlab.advice.finding import Finding
 from xlab.advice.program import Program, Suspect, name_of
 from xlab.hlo import ops
@@ -95,7 +95,7 @@ def _arrangements(entry: Computation, passed: int) -> Iterator[tuple[Instruction
             for x in behind(operand):
                 if isinstance(x.op, ops.Parameter) and x.op.number < passed:
                     yield each, _Arrangement(False, x.op.number, operand.array.sizes, each.op.dimensions)
-    for number, result in enumerate(results(entry)):
+    for number, result in enumerate(entry.outputs):
         for each in behind(result):
             if isinstance(each.op, ops.Transpose):
                 if not any(x.opcode == "parameter" for x in behind(entry[each.operands[0]])):
@@ -109,7 +109,7 @@ def _inverse(order: tuple[int, ...]) -> tuple[int, ...]:
 
 def _change(program: Program, wanted: _Arrangement) -> str:
     entry = program.source.entry
-    array = (results(entry) if wanted.is_result else entry.parameters)[wanted.number]
+    array = (entry.outputs if wanted.is_result else entry.parameters)[wanted.number]
     given = array.shape.leaves[0]
     if order := _in_own_axes(given.sizes, wanted):
         how, sizes = program.spell("transpose", order=order), tuple(given.sizes[axis] for axis in order)
@@ -117,7 +117,7 @@ def _change(program: Program, wanted: _Arrangement) -> str:
         how = program.spell("reshape_and_transpose", sizes=wanted.sizes, order=wanted.order)
         sizes = wanted.better_sizes
     change = "return_transposed" if wanted.is_result else "store_transposed"
-    result = f"result {wanted.number}" if len(results(entry)) > 1 else "the result"
+    result = f"result {wanted.number}" if len(entry.outputs) > 1 else "the result"
     name = result if wanted.is_result else name_of(array)
     return program.spell(change, name=name, shape=given.with_sizes(sizes), how=how)
 
@@ -146,7 +146,7 @@ def _rearrange(wanted: list[_Arrangement], editor: Editor) -> None:
             )
     if any(each.is_result for each in wanted):
         now = editor.computation(entry.name)
-        outputs: list[Value] = [Existing(editor, each) for each in results(now)]
+        outputs: list[Value] = [Existing(editor, each) for each in now.outputs]
         for each in wanted:
             if each.is_result:
                 outputs[each.number] = outputs[each.number].reshape(each.sizes).transpose(each.order)

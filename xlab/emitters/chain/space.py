@@ -21,7 +21,6 @@ from xlab.analysis.products import allows_tf32, digits, extent, product_of
 from xlab.cost.accesses import Placed
 from xlab.cost.graph import Node, Region
 from xlab.cost.refusals import Refused
-from xlab.cost.support import MOVEMENT
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.types import BF16, F16, F32
@@ -188,7 +187,7 @@ class Space:
         return self._behind[key]
 
     def behind_moves(self, at: Placed) -> Placed:
-        while at.id in self.region.ids and isinstance(self.graph[at.id].op, (*MOVEMENT, ops.Copy)):
+        while self.region.only_moves(at.id):
             at = self.operands(at)[0]
         return at
 

@@ -19,7 +19,6 @@ from xlab.cost.hardware import REGISTER_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from xlab.cost.support import MOVEMENT
 from xlab.cost.targets import Target
 from xlab.emitters.matmul.problem import OperandCost, Runs
-from xlab.hlo import ops
 from xlab.hlo.shapes import Shape
 from xlab.hlo.types import ElementType
 from xlab.record.tensor_maps import MAX_BOX
@@ -78,7 +77,7 @@ def describe_operand(region: Region, tiling: DotTiling, side: Side, type: Elemen
     source = graph[inputs[0].id] if inputs else None
     direct = (
         source is not None
-        and source.id == _behind_moves(region, side.id)
+        and source.id == region.behind_moves(side.id)
         and source.leaves[0].element_type is type
         and region.target.compute_capability >= 80
         and vector * type.bytes >= LEAST_COPY_BYTES
@@ -143,12 +142,6 @@ def _if_legal(boxed: Boxed | None, array: Node) -> Boxed | None:
 def is_legal(tensor: Tensor | Im2col, array: Node) -> bool:
     size = array.leaves[0].element_type.bytes
     return size <= REGISTER_BYTES and not tensor.tensor_map(0, size, 8, SECTOR_BYTES).problem()
-
-
-def _behind_moves(region: Region, id: int) -> int:
-    while id in region.ids and isinstance(region.graph[id].op, (*MOVEMENT, ops.Copy)):
-        id = region.graph[id].operands[0]
-    return id
 
 
 def arrays_read(

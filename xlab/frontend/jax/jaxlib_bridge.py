@@ -21,6 +21,7 @@ from xlab.errors import InvalidInputError, UnsupportedError
 from xlab.frontend.jax.accuracy import lower_exp2, lower_logistic
 from xlab.frontend.jax.callbacks import lower_callback
 from xlab.hlo.messages import with_dropped_constants_elided
+from xlab.hlo.numerics import even_step
 from xlab.hlo.types import ELEMENT_TYPES
 
 #: The target of the custom call that stands in for a large constant, followed by the constant's number.
@@ -148,10 +149,9 @@ def _host_rules() -> Any:
     )
 
 
-def _only_counts(value: Any) -> bool:
+def _is_arange(value: Any) -> bool:
     """Such a constant stays in the text, so that a mask made from it is known before the program runs."""
-    is_indices = str(value.type.element_type) == "i32" and max(value.type.shape) == len(value)
-    return is_indices and bool(np.all(np.diff(_array(value).reshape(-1)) == 1))
+    return str(value.type.element_type) == "i32" and even_step(_array(value)) == 1
 
 
 def lowered_to_text(lowered: Any, largest_constant: int) -> tuple[str, list[np.ndarray]]:
@@ -170,7 +170,7 @@ def lowered_to_text(lowered: Any, largest_constant: int) -> tuple[str, list[np.n
                 isinstance(value, ir.DenseElementsAttr)
                 and not value.is_splat
                 and len(value) > largest_constant
-                and not _only_counts(value)
+                and not _is_arange(value)
             ):
                 constants.append(operation)
         return ir.WalkResult.ADVANCE

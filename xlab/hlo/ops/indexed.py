@@ -84,7 +84,7 @@ class Gather(Op):
     opcode = "gather"
 
     def infer_shape(self, operand: Shape, indices: Shape) -> Shape:
-        addressing = self._addressing()
+        addressing = self.addressing()
         addressing.check(operand, indices)
         _check_window_fits(self.slice_sizes, operand)
         if any(self.slice_sizes[axis] > 1 for axis in addressing.dropped):
@@ -92,7 +92,7 @@ class Gather(Op):
         return operand.with_sizes(addressing.windows_sizes(indices.sizes, self.slice_sizes))
 
     def evaluate(self, operand: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        addressing = self._addressing()
+        addressing = self.addressing()
         sizes = addressing.windows_sizes(indices.shape, self.slice_sizes)
         if not operand.size:
             return np.zeros(sizes, operand.dtype)
@@ -101,8 +101,8 @@ class Gather(Op):
         places = [np.clip(start, 0, size - max(window, 1)) + offset for start, offset, size, window in axes]
         return np.broadcast_to(operand[tuple(places)], sizes)
 
-    def _addressing(self) -> "_Addressing":
-        return _Addressing(
+    def addressing(self) -> "Addressing":
+        return Addressing(
             self.offset_dims,
             self.collapsed_slice_dims,
             self.start_index_map,
@@ -142,7 +142,7 @@ class Scatter(Op):
         check_same_sizes(updates)
         for pair in zip(arrays, updates, strict=True):
             check_same_type(pair)
-        addressing = self._addressing()
+        addressing = self.addressing()
         addressing.check(arrays[0], indices)
         check_axes("update_window_dims", self.update_window_dims, updates[0].rank)
         window = self._window(arrays[0].rank, updates[0].sizes)
@@ -173,7 +173,7 @@ class Scatter(Op):
         self, sizes: tuple[int, ...], indices: np.ndarray, update_sizes: tuple[int, ...]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The flat position of each update that is in bounds, and of the element that it goes to."""
-        starts, offsets = self._addressing().locate(len(sizes), indices, update_sizes)
+        starts, offsets = self.addressing().locate(len(sizes), indices, update_sizes)
         inside, targets = np.ones(update_sizes, bool), np.zeros(update_sizes, np.int64)
         windows = self._window(len(sizes), update_sizes)
         for start, offset, size, window in zip(starts, offsets, sizes, windows, strict=True):
@@ -184,12 +184,12 @@ class Scatter(Op):
 
     def _window(self, rank: int, update_sizes: tuple[int, ...]) -> list[int]:
         """A window's size along each axis of the operand."""
-        walked = other_axes(rank, self._addressing().dropped)
+        walked = other_axes(rank, self.addressing().dropped)
         sizes = dict(zip(walked, (update_sizes[axis] for axis in self.update_window_dims), strict=True))
         return [sizes.get(axis, 1) for axis in range(rank)]
 
-    def _addressing(self) -> "_Addressing":
-        return _Addressing(
+    def addressing(self) -> "Addressing":
+        return Addressing(
             self.update_window_dims,
             self.inserted_window_dims,
             self.scatter_dims_to_operand_dims,
@@ -200,7 +200,7 @@ class Scatter(Op):
 
 
 @dataclass(frozen=True, slots=True)
-class _Addressing:
+class Addressing:
     """What gather and scatter share: how an array of windows (result or updates) maps to the operand."""
 
     window_axes: Axes

@@ -31,6 +31,7 @@ from xlab.emitters.chain.space import MAX_DEPTH, fold_opcode, folded_axes
 from xlab.hlo import ops
 from xlab.hlo.builder import substitute
 from xlab.hlo.editor import Editor, Reason
+from xlab.hlo.numerics import even_step
 from xlab.hlo.types import BF16, F16, F32, S32
 from xlab.hlo.values import Existing, Value, iota
 from xlab.passes.chains.families import Family, HeldFamily
@@ -68,7 +69,7 @@ def _prepare(editor: Editor, family: Family, readers: list[Rewrite], may_skip: b
 
     inputs = dict.fromkeys(node for region in family.kernels() for node in region.inputs)
     for node in (each for each in inputs if isinstance(each.op, ops.Constant)):
-        if node.id in editor and (counting := _counting(existing(node.id))):
+        if node.id in editor and (counting := _as_iota(existing(node.id))):
             substitute(editor, node.instruction, counting, "constant_to_iota", Reason("it only counts"))
     for id in sorted(family.large):
         if id in editor and (product := _times_reciprocal(existing(id))):
@@ -119,17 +120,12 @@ def _unconverted(node: Node) -> Node:
     return node
 
 
-def _counting(constant: Existing) -> Value | None:
+def _as_iota(constant: Existing) -> Value | None:
     numbers = constant.literal
-    if numbers is None or constant.type is not S32:
+    if numbers is None or constant.type is not S32 or (step := even_step(numbers)) is None:
         return None
-    if numbers.size < 3 or numbers.size != max(numbers.shape):
-        return None
-    flat, axis = numbers.reshape(-1).astype(np.int64), int(np.argmax(numbers.shape))
-    if len(steps := np.unique(np.diff(flat))) > 1:
-        return None
-    counted = iota(S32, constant.sizes, axis)
-    return (counted if steps[0] == 1 else counted * int(steps[0])) + int(flat[0])
+    counted = iota(S32, constant.sizes, int(np.argmax(numbers.shape)))
+    return (counted if step == 1 else counted * step) + int(numbers.flat[0])
 
 
 def _times_reciprocal(quotient: Existing) -> Value | None:

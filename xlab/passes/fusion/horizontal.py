@@ -18,7 +18,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from xlab.analysis.control_flow import launching_computations
-from xlab.analysis.partitioner import outputs
 from xlab.emitters.batch.plan import block_sizes, connected
 from xlab.emitters.planner import can_be_batched, plan_batch
 from xlab.emitters.plans import Plans
@@ -70,7 +69,7 @@ def _small_kernels(module: Module, computation: Computation, plans: Plans) -> di
         if not isinstance(each.op, ops.Fusion) or each.control_predecessors or each.id in ordered:
             continue
         # Its results must be arrays that it computes, and be taken one at a time.
-        results = outputs(body := module.computations[each.op.body])
+        results = (body := module.computations[each.op.body]).outputs
         if not all(isinstance(x.shape, Shape) and x.opcode != "parameter" for x in results):
             continue
         picked = all(isinstance(computation[id].op, ops.GetTupleElement) for id in users[each.id])
@@ -136,7 +135,7 @@ def _join(editor: Editor, kernels: tuple[Instruction, ...]) -> Instruction:
         for each in old:
             if each.id not in inside and not isinstance(each.op, ops.Tuple):
                 inside[each.id] = editor.move(each, [inside[id] for id in each.operands], body)
-        results += [inside[each.id] for each in outputs(old)]
+        results += [inside[each.id] for each in old.outputs]
     editor.set_root(root := editor.add(ops.Tuple(), results))
     batch = editor.add(ops.Fusion(body, "kInput", root.shape), operands, into=home, name="batch_fusion")
 

@@ -12,7 +12,7 @@ import numpy as np
 from xlab.analysis.affine import Variable, as_expr
 from xlab.analysis.indexing import index_sizes, operand_map
 from xlab.analysis.indexing_map import IndexingMap, identity
-from xlab.analysis.partitioner import MAX_MAP_SIZE, outputs
+from xlab.analysis.partitioner import MAX_MAP_SIZE
 from xlab.emitters.registry import emitter_named
 from xlab.hlo.module import Computation, Instruction
 from xlab.record.plans import Plan
@@ -32,7 +32,7 @@ Point = tuple[int, ...]
 def reads(subject: Subject, id: int, row: int, column: int, warp: bool) -> dict[str, Any]:
     kernel = find(subject, id)
     body = body_of(kernel)
-    output = max(outputs(body), key=lambda each: math.prod(index_sizes(each)))
+    output = max(body.outputs, key=lambda each: math.prod(index_sizes(each)))
     sizes, notes = index_sizes(output), []
     count, position = math.prod(sizes), row * (sizes[-1] if sizes else 1) + column
     is_outline = type(kernel.plan) is Plan  # A file or a dump keeps no emitter's own part of a plan.
