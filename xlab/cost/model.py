@@ -26,7 +26,7 @@ _KEPT_WRITES, _KEPT_CACHE = 0.25, 0.19
 #: The memory latencies that a library's kernel waits to fill and drain its pipeline, and its split-K kernel.
 _LIBRARY_LATENCIES, _SPLIT_K_LATENCIES = 5.4, 6.9
 #: The sharpness of the soft maximum, for a kernel with three or more resident blocks and for the library.
-_FULL_OVERLAP, _LIBRARY_OVERLAP = 4, 5.2
+_FULL_OVERLAP, _LIBRARY_OVERLAP = 4.4, 5.2
 
 MAX_RESIDENT_BLOCKS = 32
 #: The shared memory that the driver keeps for itself in each block.

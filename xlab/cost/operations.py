@@ -28,7 +28,7 @@ _INTEGER_SLOTS = {"divide": 38, "remainder": 35, "power": 131, "sign": 8}
 _ROUGH_TANH_SLOTS = 6
 #: How many times more instructions a function such as exp takes in f64, besides each being slower.
 _DOUBLE_FUNCTION_FACTOR = 2.25
-#: What finding one element of a window takes, besides combining it.
+#: Finding one element of a window takes an add and a test of its bounds. This one is counted, not fitted.
 _WINDOW_SLOTS = 2
 
 

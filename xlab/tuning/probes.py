@@ -225,15 +225,6 @@ _SERIAL_LOOP = _folding(
     "513,2048",
     "y = f32[2,2048] reduce-window(x, zero), window={size=512x1}, to_apply=combine",
 )
-_WINDOWS = [
-    _folding(
-        "loop",
-        type,
-        f"4096,{4095 + size}",
-        f"y = {type}[4096,4096] reduce-window(x, zero), window={{size=1x{size}}}, to_apply=combine",
-    )
-    for type, size in (("f32", 17), ("f32", 25), ("bf16", 17))
-]
 _DEPTHWISE = Probe(
     "depthwise",
     "x = bf16[32,40,40,384] parameter(0)\nw = bf16[9,9,1,384] parameter(1)\n"
@@ -256,7 +247,6 @@ FITS = [
     *_op_tables(),
     _fit(operations, "_ROUGH_TANH_SLOTS", _terms("tanh", 12, "bf16")),
     _fit(operations, "_DOUBLE_FUNCTION_FACTOR", _terms("exponential", 8, "f64"), _terms("log", 3, "f64")),
-    _fit(operations, "_WINDOW_SLOTS", *_WINDOWS),
     _fit(model, "_FULL_OVERLAP", *_BALANCED),
     # One block of 128 threads on each multiprocessor of an H100.
     _fit(model, "SATURATING_THREADS", _terms("log", 64, elements=132 * 128 * 4)),

@@ -33,7 +33,7 @@ _TYPES = {(F16, F16), (F16, F32), (BF16, BF16), (BF16, F32), (F32, F32), (F64, F
 _F8_PAIRS = {(F8E4M3FN, F8E4M3FN), (F8E4M3FN, F8E5M2), (F8E5M2, F8E4M3FN)}
 _F8_CAPABILITY = 89
 #: The library's usual tile. With too few of them to fill the card, it splits a long K between blocks.
-_TILE_SIDE, _LEAST_SPLIT_K = 128, 2048
+_TILE_SIDE, _LEAST_SPLIT_BYTES = 128, 4096
 _MAX_SIZE = 2**31 - 1
 
 # `tuning/constants.py` measures these.
@@ -139,7 +139,7 @@ def plan_product(region: Region, hero: Node, tuning: Tuning) -> LibraryPlan:
         work.matrix_flops / _flops_per_us(product, target) + slots * hero.elements / target.operations_per_us
     )
     tiles = gemm.batch * ceil_div(gemm.m, _TILE_SIDE) * ceil_div(gemm.n, _TILE_SIDE)
-    split_k = 2 * tiles <= target.multiprocessors and gemm.k >= _LEAST_SPLIT_K
+    split_k = 2 * tiles <= target.multiprocessors and lhs.element_type.bytes * gemm.k >= _LEAST_SPLIT_BYTES
     return LibraryPlan(
         library=NAME,
         space=(("batch", gemm.batch), ("m", gemm.m), ("n", gemm.n), ("k", gemm.k)),
