@@ -86,7 +86,8 @@ def plan_radix_sort(region: Region, sort: Node, tuning: Tuning) -> RadixSortPlan
     steps = ceil_div(columns, tiles * THREADS)  # A row's tiles are of one size, so that none is half empty.
     shared = sum(aligned(steps * THREADS * each) for each in widths) + 4 * DIGITS * (WARPS + 1) + summing
     words = steps * sum(ceil_div(each, 4) for each in widths)
-    words = words if tiles > 1 else words // 2  # With no loop over tiles, no address is kept for the next.
+    if tiles == 1 and words <= 16:  # With no loop over tiles, no address is kept for the next.
+        words //= 2
     wanted = tuning.resident or next(blocks for most, blocks in _RESIDENT.items() if words <= most)
     registers = target.registers_per_multiprocessor // (wanted * THREADS)
     resident = resident_blocks(THREADS, shared, registers, target)
