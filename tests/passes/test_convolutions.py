@@ -145,8 +145,8 @@ def test_a_large_image_is_transposed_to_have_its_channels_last():
     operands = "x: bf16[32,128,56,56]; w: bf16[128,128,3,3]"
     step = decide(lay_out_convolutions, f"{operands}; y = bf16[32,128,56,56] convolution(x, w), {NCHW}")
     expected = f"""{operands}; a = bf16[32,56,56,128] transpose(x), dimensions={{0,2,3,1}};
-        b = bf16[3,3,128,128] transpose(w), dimensions={{2,3,1,0}};
-        y = bf16[32,128,56,56] convolution(a, b), {NHWC.replace("->b01f", "->bf01")}"""
+        b = bf16[128,3,3,128] transpose(w), dimensions={{0,2,3,1}};
+        y = bf16[32,128,56,56] convolution(a, b), {NHWC.replace("01io->b01f", "o01i->bf01")}"""
     assert spelled_out(step.after) == spelled_out(module_of(hlo(expected)))
     facts = step.events[0].reason.facts
     assert 0 < facts["copies_us"] < facts["now_us"] - facts["then_us"]
