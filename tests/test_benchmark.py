@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks import against_xla, jobs, rounds
 from benchmarks.programs import FAMILIES, PROGRAMS
+from benchmarks.timeline import Span, without_overlap
 
 WORKER = """
 import os, sys, time
@@ -93,3 +94,9 @@ def test_programs_trace_at_their_small_sizes(family):
         for program in (each for each in PROGRAMS.values() if each.family == family):
             specs = [each.spec for each in program.args(*program.small)]
             assert jax.tree.leaves(jax.eval_shape(program.fn, *specs))
+
+
+def test_launches_that_overlap_are_counted_once():
+    spans = [Span(9000, 10_000, "after a gap"), Span(0, 4000, "first"), Span(3000, 6000, "early")]
+    times = without_overlap([*spans, Span(4000, 5000, "inside")])
+    assert times == [("first", 4), ("early", 2), ("inside", 0), ("after a gap", 1)]
