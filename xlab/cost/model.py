@@ -50,7 +50,8 @@ def predict_us(launch: Launch, work: Work, target: Target, registers: int = PLAI
 
     memory = memory_us(work, target) / bus_share
     through_l2 = work.bytes_read + work.cached_bytes if work.cached_bytes else 0
-    cache = through_l2 / (target.l2_bytes_per_us * bus_share)
+    # A multiprocessor's port to the cache is no wider for a kernel that only reads.
+    cache = through_l2 / (target.l2_bytes_per_us * min(busy * BUS_SHARE, 1))
     issue = work.operations / (target.operations_per_us * issue_share)
     latency = max(work.serial_steps * waves - 1, 0) * target.load_latency_us
     fixed = start_us(work, target) + bool(launch.shared_bytes) * _BARRIER_LATENCIES * target.load_latency_us
