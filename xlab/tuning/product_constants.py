@@ -79,6 +79,8 @@ class Probe:
             family = [each for each in self.priced(loads) if each.schedule.specialized == specialized]
             rest = [each for each in family[_BEST:] if each.predicted_us < _REACH * family[0].predicted_us]
             yield from (each.tuning for each in [*family[:_BEST], *draw.sample(rest, min(_DRAWN, len(rest)))])
+            for resident in (1, 2):
+                yield from [each.tuning for each in family if each.resident == resident][: _BEST // 2]
             if specialized and family:
                 yield from (replace(family[0].tuning, epilogue=each) for each in ("shared", "engine"))
 

@@ -10,6 +10,11 @@ _EPILOGUES = {
     "bias": ("v = {shape} broadcast(x2), dimensions={{{last}}}\n r = {shape} add(p, v)", ["{type}[{n}]"]),
     "residual": ("r = {shape} add(p, x2)", ["{shape}"]),
     "tanh": ("t = {shape} tanh(p)\n u = {shape} multiply(t, p)\n r = {shape} exponential(u)", []),
+    "gate": (
+        "t = {shape} tanh(x2)\n u = {shape} multiply(t, x2)\n v = {shape} add(u, t)\n"
+        "w = {shape} multiply(v, u)\n r = {shape} multiply(p, w)",
+        ["{shape}"],
+    ),
 }
 
 
@@ -116,4 +121,14 @@ PRODUCTS = [
     convolution(40, 72, 64, 64, then="bias"),
     convolution(80, 10, 384, 384),
     convolution(24, 96, 24, 48, 5),
+    # More with rows of an odd length: of the result, or of an operand.
+    dot(6144, 20001, 640, "ab"),
+    dot(10240, 3001, 1280, "ab"),
+    dot(10240, 3001, 1280),
+    dot(20001, 640, 3072, ""),
+    dot(10240, 1280, 3001),
+    # Much arithmetic in the epilogue.
+    dot(10240, 3584, 896, then="tanh"),
+    dot(10240, 3584, 896, "ab", then="gate"),
+    dot(6144, 5120, 2560, "ab", then="gate"),
 ]

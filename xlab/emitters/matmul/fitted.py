@@ -31,6 +31,9 @@ class Fitted:
     engine_store_slots: float
     epilogue_read_slots: float
     engine_read_slots: float
+    #: Further slots for a byte that the engine stores in less than a line, and for a result stored alone.
+    short_store_slots: float
+    lone_store_slots: float
     #: The load latencies that an epilogue waits each time that it has emptied its side inputs' ring.
     refill_waits: float
     #: How nearly a soft maximum is a true one: among the units of a multiprocessor, and between it and
@@ -40,10 +43,14 @@ class Fitted:
     #: The load latencies that a step waits, and the extra traffic of tiles narrower than a line.
     waits: float
     narrow_waste: float
-    #: The part of its operands' arithmetic that a lone block cannot overlap, and how fast neighbours hide
-    #: that.
+    #: The part of its operands' arithmetic that a lone block cannot overlap, and how nearly its
+    #: neighbours' products hide that and its epilogue: the power of a soft maximum.
     unhidden: float
     hiding: float
+    #: The same part, where an operand is loaded an element at a time.
+    lone_unhidden: float
+    #: The part of the time in which a block multiplies nothing that its neighbours lose as well.
+    idle_share: float
     #: A cluster's extra start and end.
     cluster_us: float
     #: How much slower a step is where blocks share a multiprocessor, and so have shallow rings.
@@ -57,59 +64,67 @@ class Fitted:
 
 UNIFORM = Fitted(
     wgmma_peak=1.25,
-    mma_peak=0.53,
+    mma_peak=0.534,
     l2_per_slot=0.49,
-    shared_per_slot=0.909,
-    operand_slot=1.52,
-    epilogue_slot=0.583,
-    start_us=0.00999,
-    tile_us=0.406,
-    step_us=0.001,
-    lone_slot_us=0.000364,
-    register_store_slots=8.37,
-    shared_store_slots=7.38,
+    shared_per_slot=0.886,
+    operand_slot=1.27,
+    epilogue_slot=0.502,
+    start_us=0.0111,
+    tile_us=0.203,
+    step_us=0.00114,
+    lone_slot_us=0.000182,
+    register_store_slots=8.88,
+    shared_store_slots=9.24,
     engine_store_slots=1,
-    epilogue_read_slots=0.102,
+    epilogue_read_slots=0.11,
     engine_read_slots=0.5,
+    short_store_slots=1,
+    lone_store_slots=11.7,
     refill_waits=1,
-    on_chip=4.57,
-    overall=3.22,
-    waits=1.74,
-    narrow_waste=0.426,
-    unhidden=0.307,
-    hiding=1.31,
+    on_chip=4.84,
+    overall=3.55,
+    waits=1.94,
+    narrow_waste=0.471,
+    unhidden=0.299,
+    hiding=1.04,
+    lone_unhidden=1.69,
+    idle_share=0.0202,
     cluster_us=1.5,
-    crowding=0.00105,
+    crowding=0.0011,
     lockstep=0.03,
-    in_pieces=0.235,
-    askew=1.31,
+    in_pieces=0.279,
+    askew=1.32,
 )
 SPECIALIZED = Fitted(
-    wgmma_peak=1.23,
+    wgmma_peak=1.21,
     mma_peak=0.51,
-    l2_per_slot=0.488,
-    shared_per_slot=1.1,
-    operand_slot=1.57,
-    epilogue_slot=0.743,
-    start_us=0.512,
-    tile_us=0.0861,
-    step_us=0.0425,
-    lone_slot_us=0.000617,
-    register_store_slots=6.97,
-    shared_store_slots=6.73,
-    engine_store_slots=5.56,
-    epilogue_read_slots=6.84,
-    engine_read_slots=0.554,
-    refill_waits=1.04,
-    on_chip=6.01,
-    overall=3.88,
-    waits=2.15,
-    narrow_waste=0.0521,
-    unhidden=0.682,
-    hiding=0.373,
-    cluster_us=0.617,
-    crowding=0.0909,
-    lockstep=0.0313,
-    in_pieces=1.14,
-    askew=0.999,
+    l2_per_slot=0.497,
+    shared_per_slot=1.08,
+    operand_slot=1.24,
+    epilogue_slot=0.564,
+    start_us=0.5,
+    tile_us=0.0556,
+    step_us=0.0525,
+    lone_slot_us=0.000451,
+    register_store_slots=5.78,
+    shared_store_slots=7,
+    engine_store_slots=5.57,
+    epilogue_read_slots=7.57,
+    engine_read_slots=0.643,
+    short_store_slots=2.1,
+    lone_store_slots=20,
+    refill_waits=0.737,
+    on_chip=6.55,
+    overall=4,
+    waits=2.19,
+    narrow_waste=0.0283,
+    unhidden=0.921,
+    hiding=1.91,
+    lone_unhidden=0.8,
+    idle_share=1.17,
+    cluster_us=0.521,
+    crowding=0.106,
+    lockstep=0.0285,
+    in_pieces=1.13,
+    askew=1.11,
 )

@@ -20,9 +20,6 @@ from xlab.tiles.schedule import FINISH_THREADS, GROUP_WARPS, Schedule
 #: The part of the library's rate that `mma` reaches on cards that have no `wgmma`, which is a guess, and the
 #: rate of TF32 beside that of 16-bit floats: half, less the time to round its operands.
 _OLDER_PEAK, _TF32_RATE = 0.85, 0.4
-#: Issue slots to store one result alone, where rows of an odd length allow no vectors. Fitted to twelve
-#: schedules of one such product on an H200.
-_LONE_STORE_SLOTS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,12 +136,16 @@ def price(
     moved = problem.work.bytes_read * (1 + fit.narrow_waste * narrow / max(fetched, 1))
     moved += partials or problem.work.bytes_written
 
+    one_by_one = any(each.access == 1 for each in problem.operands) and not schedule.specialized
+    idle_us = ends_us + (fit.lone_unhidden if one_by_one else fit.unhidden) * operands_us
+
     def wave_us(blocks: int) -> float:
         bus = target.bytes_per_us * min(blocks / multiprocessors * BUS_SHARE, 1)
         turns = ceil_div(blocks, multiprocessors)
-        # Neighbours work through a block's start and end.
-        exposed_us = (ends_us + fit.unhidden * operands_us) / turns**fit.hiding
-        memory_us, busy_us = moved * blocks / tiles / bus, turns * (walking_us + exposed_us)
+        # Neighbours work through the time in which a block multiplies nothing.
+        shared_us = soft_maximum(fit.hiding, (turns - 1) * walking_us, idle_us)
+        busy_us = walking_us + shared_us + (turns - 1) * fit.idle_share * idle_us
+        memory_us = moved * blocks / tiles / bus
         return soft_maximum(fit.overall, memory_us, busy_us, ends_us + waiting_us)
 
     at_once = multiprocessors * resident
@@ -179,8 +180,10 @@ def _epilogue_slots(problem: Problem, schedule: Schedule, fit: Fitted) -> float:
     fetched = sum(result.side_sizes) if schedule.side_stages else 0
     memory = sum(result.output_sizes) * per_byte[schedule.epilogue] + fetched * fit.engine_read_slots
     memory += max(result.bytes_read - fetched, 0) * fit.epilogue_read_slots
+    if schedule.epilogue == "engine" and schedule.chunk * min(result.output_sizes) < LINE_BYTES:
+        memory += sum(result.output_sizes) * fit.short_store_slots
     if schedule.epilogue == "shared" and result.vector == 1:
-        memory += _LONE_STORE_SLOTS * len(result.output_sizes)
+        memory += fit.lone_store_slots * len(result.output_sizes)
     return results * (memory + fit.epilogue_slot * problem.work.operations / problem.results)
 
 
