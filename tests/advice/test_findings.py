@@ -196,3 +196,11 @@ def test_a_step_under_filter_jit_is_told_how_equinox_donates():
 def test_xla_is_said_to_gain_only_where_such_a_change_made_it_faster_on_an_h100(function, gains):
     told = str(advice(function, array(bf16, 32768, 4096), array(f32, 4096))[0])
     assert ("XLA probably gains" if gains else "XLA may well gain nothing") in told
+
+
+@pytest.mark.parametrize(("places", "measured_us"), [(1, 7986), (8, 1630), (32, 956), (1024, 362)])
+def test_a_contended_scatter_is_priced_near_its_time_on_an_h100(places, measured_us):
+    (found,) = advice(
+        lambda x, i: jax.ops.segment_sum(x, i, places), array(f32, 1 << 22), array(s32, 1 << 22)
+    )
+    assert 1 / 1.5 < found.experiment.time.before / measured_us < 1.5

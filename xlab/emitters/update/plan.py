@@ -11,7 +11,7 @@ from xlab.cost.hardware import LINE_BYTES, SECTOR_BYTES, WARP, aligned
 from xlab.cost.model import PLAIN_REGISTERS, add_work, predict_us
 from xlab.cost.spacing import Spacing, has_runtime
 from xlab.emitters.loop.plan import Sweep, plan_sweep
-from xlab.emitters.update.atomics import SPREAD_EVENLY, queueing_us
+from xlab.emitters.update.atomics import SPREAD_EVENLY, is_native, most_turns, queueing_us
 from xlab.gpu.builder import counter_type
 from xlab.hlo import ops
 from xlab.hlo.sizes import ceil_div
@@ -138,7 +138,10 @@ def _contention_us(region: Region, node: Node, sweep: Sweep, opcode: str | None,
         else _sharing_a_sector(region, node, sweep, type)
     )
     lines = ceil_div(node.elements * type.bytes, LINE_BYTES)
-    return queueing_us(updates.elements / together, lines, opcode, type, node.graph.target)
+    requests = updates.elements / together
+    if is_native(opcode, type):
+        requests = min(requests, updates.elements / WARP * lines * most_turns(node.elements))
+    return queueing_us(requests, lines, opcode, type, node.graph.target)
 
 
 def _sharing_a_sector(region: Region, node: Node, sweep: Sweep, type: ElementType) -> float:
