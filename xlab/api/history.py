@@ -153,7 +153,7 @@ class History:
     def to_html(
         self, path: str | os.PathLike[str], *, what_ifs: Mapping[str, History] | Iterable[History] = ()
     ) -> None:
-        """Write the explorer as one page that needs no kernel and no network.
+        """Write the explorer as one page that needs no Python and no network.
 
         `what_ifs` are other histories to compare with in the page, with or without labels.
         """

@@ -153,7 +153,7 @@ class Sweep:
         return View(Session(self._subject(0)), ["sweep", *TABS], static)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the chart, and the explorer at every value, as one page that needs no kernel."""
+        """Write the chart, and the explorer at every value, as one page that needs no Python."""
         self.view().to_html(path)
 
     def __repr__(self) -> str:

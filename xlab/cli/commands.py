@@ -29,7 +29,7 @@ _NEEDS_EVERY_PASS = ("optimized_hlo_proto_serialized", "tile_ir", "llvm_ir", "pt
 
 
 def explore(arguments: Namespace, options: Options) -> None:
-    """Write the explorer as one page that needs no kernel and no network."""
+    """Write the explorer as one page that needs no Python and no network."""
     found = programs.read(arguments, options)
     history = found if isinstance(found, History) else programs.compiled(found, options)
     history.to_html(arguments.output)

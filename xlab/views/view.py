@@ -66,7 +66,7 @@ class View:
         self._write(path, self._picture)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Save this view as one page that needs no kernel and no network."""
+        """Save this view as one page that needs no Python and no network."""
         from xlab.views.page import page
 
         self._write(path, lambda: page(self._session, self._tabs, self._selection))

@@ -57,7 +57,7 @@ class Collective:
         attributes, is_permute = dict(op.attributes), kind == "collective-permute"
         groups = read_groups(attributes.get("source_target_pairs" if is_permute else "replica_groups", ""))
         # Without global ids, the groups of a reduction or a gather list replicas, and span every partition.
-        is_global = kind in ("all-to-all", "collective-permute") or "use_global_device_ids" in attributes
+        is_global = kind == "all-to-all" or attributes.get("use_global_device_ids") == "true"
         groups = groups if is_permute or (groups and is_global) else (tuple(range(devices)),)
         members = sorted(device for each in groups for device in each)
         is_whole = max(members, default=0) < devices if is_permute else members == list(range(devices))

@@ -113,4 +113,5 @@ def highlighted(text: str, language: str) -> str:
     from pygments.formatters import HtmlFormatter
     from pygments.lexers import get_lexer_by_name
 
-    return highlight(text, get_lexer_by_name(language), HtmlFormatter(nowrap=True, classprefix="xlab-"))
+    lexer = get_lexer_by_name(language, stripnl=False)
+    return highlight(text, lexer, HtmlFormatter(nowrap=True, classprefix="xlab-"))

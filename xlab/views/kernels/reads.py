@@ -15,6 +15,7 @@ from xlab.analysis.indexing_map import IndexingMap, identity
 from xlab.analysis.partitioner import MAX_MAP_SIZE
 from xlab.emitters.registry import emitter_named
 from xlab.hlo.module import Computation, Instruction
+from xlab.record.kernels import Kernel
 from xlab.record.plans import Plan
 from xlab.record.wording import plural
 from xlab.views.kernels.facts import find
@@ -33,28 +34,12 @@ def reads(subject: Subject, id: int, row: int, column: int, warp: bool) -> dict[
     kernel = find(subject, id)
     body = body_of(kernel)
     output = max(body.outputs, key=lambda each: math.prod(index_sizes(each)))
-    sizes, notes = index_sizes(output), []
+    sizes = index_sizes(output)
     count, position = math.prod(sizes), row * (sizes[-1] if sizes else 1) + column
-    is_outline = type(kernel.plan) is Plan  # A file or a dump keeps no emitter's own part of a plan.
-    run = (
-        1
-        if not warp
-        else None
-        if is_outline
-        else emitter_named(kernel.emitter).warp_outputs(kernel.plan, count)
-    )
-    if run is None and is_outline:
-        notes.append("This record does not say which outputs a warp writes, so one element is shown.")
-    elif run is None:
-        notes.append(
-            f"In a {kernel.emitter} kernel no warp has a fixed run of outputs, so one element is shown."
-        )
-    elif warp and kernel.plan.heroes:
-        notes.append(
-            "These are all that the warp's outputs depend on; the warps of a block share the loading."
-        )
-    start = position - position % (run or 1)
-    chosen = [_unravel(each, sizes) for each in range(start, min(start + (run or 1), count))]
+    run, note = _run_of_a_warp(kernel, count) if warp else (1, "")
+    notes = [note] if note else []
+    start = position - position % run
+    chosen = [_unravel(each, sizes) for each in range(start, min(start + run, count))]
 
     maps, is_whole = _maps(body, output)
     grids = []
@@ -74,6 +59,16 @@ def reads(subject: Subject, id: int, row: int, column: int, warp: bool) -> dict[
         "inputs": grids,
         "note": " ".join(notes),
     }
+
+
+def _run_of_a_warp(kernel: Kernel, count: int) -> tuple[int, str]:
+    """How many neighbouring outputs to show for one warp, and a note on that."""
+    if type(kernel.plan) is Plan:  # A file or a dump keeps no emitter's own part of a plan.
+        return 1, "This record does not say which outputs a warp writes, so one element is shown."
+    if (run := emitter_named(kernel.emitter).warp_outputs(kernel.plan, count)) is None:
+        return 1, f"In a {kernel.emitter} kernel no warp has a fixed run of outputs, so one element is shown."
+    shared = "These are all that the warp's outputs depend on; the warps of a block share the loading."
+    return max(run, 1), shared if kernel.plan.heroes else ""
 
 
 def _maps(body: Computation, output: Instruction) -> tuple[dict[int, list[IndexingMap]], bool]:

@@ -17,7 +17,7 @@ from xlab.record.kernels import Kernel
 from xlab.record.lookup import lookup
 from xlab.record.wording import is_cell
 from xlab.views.graphs.graph import shorten
-from xlab.views.kernels.facts import MOST_LINES, code
+from xlab.views.kernels.facts import MOST_LINES, code, highlighted
 from xlab.views.places.costs import line_numbers
 from xlab.views.places.scale import Scale
 from xlab.views.subject import Subject
@@ -68,7 +68,7 @@ def _quotations(frames: Mapping[int, Frame]) -> list[Passage]:
         title = frame.function.replace(".<locals>", "")
         if not passages or passages[-1][0] != title:
             passages.append((title, {}))
-        passages[-1][1][line] = "".join(_highlighted(frame.code))
+        passages[-1][1][line] = highlighted(frame.code, "python").replace("\n", "")
     return passages
 
 
@@ -95,18 +95,10 @@ def _functions(file: str, frames: Mapping[int, Frame]) -> list[Passage]:
             pending[:0] = [(f"class {node.name}", each) for each in node.body]
         elif any(line in span for line in frames):
             text = textwrap.dedent("".join(source[span.start - 1 : span.stop - 1]))
-            passages.append((owner, dict(zip(span, _highlighted(text), strict=False))))
+            rows = highlighted(text, "python").split("\n")
+            passages.append((owner, dict(zip(span, rows, strict=False))))
     shown = [line for _, rows in passages for line in rows if line in frames]
     return passages if shown == list(frames) else []
-
-
-def _highlighted(text: str) -> list[str]:
-    from pygments import highlight
-    from pygments.formatters import HtmlFormatter
-    from pygments.lexers import get_lexer_by_name
-
-    lexer = get_lexer_by_name("python", stripnl=False)
-    return highlight(text, lexer, HtmlFormatter(nowrap=True, classprefix="xlab-")).split("\n")
 
 
 def members(subject: Subject, id: int) -> list[tuple[int, str]]:

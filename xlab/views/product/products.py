@@ -37,7 +37,7 @@ def product(subject: Subject, id: int) -> Json:
         raise InvalidInputError("this kernel is not built around a matrix product")
     graph = Graph(kernel.module.computations, body, subject.target or DEFAULT_TARGET)
     members = [each.id for each in body if not isinstance(each.op, ops.Parameter | ops.Tuple)]
-    written = body.root.operands if isinstance(body.root.op, ops.Tuple) else [body.root_id]
+    written = [each.id for each in body.outputs]
     region, hero = Region(graph, members, written), graph[tiling.dot]
     libraries = dict(subject.record.alternatives(kernel))
     plan = next((x for x in (kernel.plan, libraries.pop("matmul", None)) if isinstance(x, MatmulPlan)), None)
