@@ -339,13 +339,8 @@ def _with_outputs(family: Family, members: list[set[int]], own: list[set[int]]) 
                 user = graph[users[node.id][0]]
                 if user.id in covered or not (riders := _riders(user, node, mine, family.seeds[0])):
                     break
-                narrow = (
-                    (inside, node)
-                    if _widens_again(user, node)
-                    else narrow
-                    if isinstance(user.op, MOVES)
-                    else None
-                )
+                if not isinstance(user.op, MOVES):
+                    narrow = (inside, node) if _widens_again(user, node) else None
                 inside, node = inside | riders, user
             if narrow and users[node.id] and all(_can_widen(graph[id]) for id in users[node.id]):
                 inside, node = narrow
