@@ -87,7 +87,7 @@ def test_predictions_say_when_they_are_uncalibrated():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_written_description_is_a_target(tmp_path, encoding):
     slow, path = replace(TARGETS["h100"], name="slow", launch_us=100.0), tmp_path / "card.json"
-    write_target(slow, path)
+    write_target(replace(slow, has_cudnn=True), path)  # That is an option's doing, and no fact of the card.
     path.write_text(path.read_text(), encoding)
     assert asdict(find_target(str(path))) == asdict(slow)
     (row,) = xlab.compile(case("softmax").module(), xlab.Options(target=path)).rows("kernels")

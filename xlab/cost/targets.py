@@ -23,7 +23,6 @@ class Target:
     """A GPU as the planner sees it. Rates are per microsecond, and are what kernels reach, not peaks.
 
     If it is `calibrated`, its rates and latencies were measured by `xlab.calibrate`. Else they are estimates.
-    `has_cudnn` is no fact of the card: `Options.use_cudnn` sets it for one compilation.
     """
 
     name: str
@@ -44,14 +43,13 @@ class Target:
     load_latency_us: float = 0.36
     has_wgmma: bool = False
     calibrated: bool = False
-    #: What the options say of the links between cards. A card's description does not hold it.
+    # These two come from the options of one compilation, so a card's description does not hold them.
     links: Topology | None = None
+    has_cudnn: bool = False
 
     @property
     def topology(self) -> Topology:
         return self.links or usual_topology(self.compute_capability)
-
-    has_cudnn: bool = False
 
     @property
     def label(self) -> str:
@@ -73,7 +71,7 @@ class Target:
         return self.multiprocessors * self.threads_per_multiprocessor
 
 
-_DESCRIBED = [each for each in fields(Target) if each.name != "links"]
+_DESCRIBED = [each for each in fields(Target) if each.name not in ("links", "has_cudnn")]
 
 
 def estimate_target(
@@ -160,10 +158,9 @@ def with_cudnn(target: Target, has_cudnn: bool) -> Target:
 
 
 def write_target(target: Target, path: str | os.PathLike[str]) -> None:
+    described = {each.name: getattr(target, each.name) for each in _DESCRIBED}
     with replacing(path) as file:
-        file.write(
-            f"{json.dumps({x.name: getattr(target, x.name) for x in _DESCRIBED}, indent=2)}\n".encode()
-        )
+        file.write(f"{json.dumps(described, indent=2)}\n".encode())
 
 
 def read_target(path: str) -> Target:

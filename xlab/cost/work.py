@@ -78,9 +78,8 @@ def count_work(
             touched += footprint.distinct_elements * shape.element_type.bytes * footprint.waste
             if footprint.line not in lines:
                 lines.add(footprint.line)
-                share = (
-                    1 if _repeats(each) < 1 else _coverage(each)
-                )  # A branch's `loads` are its own already.
+                # The `loads` of a concatenate's branch already count only its part of the space.
+                share = 1 if _repeats(each) < 1 else _coverage(each)
                 requested += loads * footprint.cache_bytes_per_load * share
             # A load takes a slot, and each term of its address half of one. A whole vector pays once.
             operations += loads * (1 + each.size / 2) / (traversal.vector if footprint.waste == 1 else 1)

@@ -5,4 +5,5 @@ search_space    the plans that a kernel's emitter offers
 trials          timing those, and checking their outputs
 cache           results that outlive a compilation
 calibration     microbenchmarks that measure a target's rates
+*constants      scripts that fit the model's other constants, to the microbenchmarks in the *probes files
 """

@@ -24,10 +24,7 @@ from xlab.cost.targets import Target
 from xlab.emitters.planner import plan_alone
 from xlab.errors import Error, InternalError
 from xlab.hlo.editor import Editor
-from xlab.hlo.parser import parse
 from xlab.passes.context import Context
-from xlab.passes.driver import run_pipeline
-from xlab.passes.pipeline import PIPELINE
 from xlab.record.plans import Plan
 from xlab.runtime.card import Card, attached_card
 from xlab.runtime.made_up import made_up_on_card
@@ -35,7 +32,7 @@ from xlab.runtime.profiler import time_whole
 from xlab.runtime.stopwatch import Stopwatch
 from xlab.tuning.calibration import measure_card
 from xlab.tuning.probes import FITS, Constant, Fit, Probe
-from xlab.tuning.trials import runner_of
+from xlab.tuning.trials import compiled, runner_of
 
 #: The factors by which a constant is moved, each for as long as that helps, and how far it may go in all.
 _STEPS, _REACH = (2, 1.4, 1.15, 1.05), 16
@@ -53,10 +50,8 @@ class Microbenchmark:
 
     def __init__(self, probe: Probe, target: Target) -> None:
         context = Context(probe.options, target)
-        steps, failure = run_pipeline(PIPELINE, parse(probe.text), context)
-        if failure:
-            raise failure
-        editor, kernels = Editor(steps[-1].after), runner_of(steps[-1].after, context).kernels
+        module = compiled(probe.text, context)
+        editor, kernels = Editor(module), runner_of(module, context).kernels
         if (found := [each.emitter for each in kernels]) != [probe.emitter]:
             raise InternalError(f"a probe must compile to one {probe.emitter} kernel, and gives {found}")
         untuned = kernels[0].instruction

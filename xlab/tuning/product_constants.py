@@ -27,18 +27,14 @@ from xlab.emitters.matmul.fitted import SPECIALIZED, UNIFORM, Fitted
 from xlab.emitters.matmul.model import Priced, price
 from xlab.emitters.matmul.plan import MatmulPlan
 from xlab.emitters.matmul.search import schedules
-from xlab.hlo.editor import Editor
-from xlab.hlo.module import Module
-from xlab.hlo.parser import parse
 from xlab.hlo.tuning import NO_TUNING, Tuning
 from xlab.options import Options
 from xlab.passes.context import Context
-from xlab.passes.driver import run_pipeline
-from xlab.passes.pipeline import PIPELINE
 from xlab.runtime.card import attached_card
 from xlab.tuning.calibration import measure_card
 from xlab.tuning.product_probes import PRODUCTS
-from xlab.tuning.trials import Bench, runner_of
+from xlab.tuning.search_space import tuned_module
+from xlab.tuning.trials import Bench, compiled, runner_of
 
 #: From each family, the schedules that the model likes best, and others drawn from those within `_REACH` of
 #: it.
@@ -57,21 +53,13 @@ Times = list[tuple[dict[str, Any], float]]
 class Probe:
     def __init__(self, text: str, target: Target) -> None:
         self.context = Context(Options(), target)
-        steps, failure = run_pipeline(PIPELINE, parse(text), self.context)
-        if failure:
-            raise failure
-        self.module = steps[-1].after
+        self.module = compiled(text, self.context)
         plan = self.context.plans.of(self.module, self.module.entry, self.module.entry.root)
         assert isinstance(plan, MatmulPlan)
         self.problem = plan.problem
 
     def priced(self, tuning: Tuning = NO_TUNING) -> tuple[Priced, ...]:
         return schedules(self.problem, self.context.target, tuning)
-
-    def tuned(self, tuning: Tuning) -> Module:
-        editor, kernel = Editor(self.module), self.module.entry.root
-        editor.update(kernel, marks=replace(kernel.marks, tuning=tuning))
-        return editor.finish()
 
     def tunings(self) -> Iterator[Tuning]:
         draw = random.Random(0)
@@ -90,7 +78,7 @@ def time_schedules(text: str, turn: AbstractContextManager[object], tunings: Seq
     card = attached_card("measuring the model's constants")
     probe = Probe(text, card.target)
     tunings = tunings or list(dict.fromkeys(probe.tunings()))
-    runners = [runner_of(probe.tuned(each), probe.context) for each in tunings]
+    runners = [runner_of(tuned_module(probe.module, each), probe.context) for each in tunings]
     for each in runners:
         each.on_gpu("measuring")
     with turn, card.exclusively(runners[0].executable.total_bytes):

@@ -169,10 +169,15 @@ def _comparison(shape: Shape, target: Target) -> Runner:
         error="relative" if element_type.is_float else "infinite",
     )
     context = Context(Options(strict_math=True), target)
+    return runner_of(compiled(text, context), context)
+
+
+def compiled(text: str, context: Context) -> Module:
+    """What the pipeline makes of some HLO."""
     steps, failure = run_pipeline(PIPELINE, parse(text), context)
     if failure:
         raise failure
-    return runner_of(steps[-1].after, context)
+    return steps[-1].after
 
 
 def runner_of(module: Module, context: Context) -> Runner:

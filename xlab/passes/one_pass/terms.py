@@ -39,11 +39,8 @@ class Term:
 
     def masked(self, value: Value, fill: float) -> Value:
         for mask, is_kept in self.masks:
-            if (
-                value.opcode == "select"
-                and value.operands[0] == mask
-                and value.operands[1 + is_kept].splat == fill
-            ):
+            has_this_mask = value.opcode == "select" and value.operands[0] == mask
+            if has_this_mask and value.operands[1 + is_kept].splat == fill:
                 continue
             blank = value.filled(fill)
             value = mask.select(value, blank) if is_kept else mask.select(blank, value)

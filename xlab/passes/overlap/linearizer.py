@@ -33,7 +33,8 @@ def linearize_collectives(editor: Editor, context: Context) -> None:
     holders: set[str] = set()
     for computation in launching_computations(editor.module):
         found = [x for x in computation if x.opcode in KINDS or holders.intersection(x.op.calls)]
-        holders.update([computation.name] if found else [])
+        if found:
+            holders.add(computation.name)
         for first, second in pairwise(found):
             if first.id not in second.control_predecessors:
                 editor.update(second, control_predecessors=(*second.control_predecessors, first.id))

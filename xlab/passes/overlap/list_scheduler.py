@@ -99,10 +99,9 @@ class Problem:
         steps, changes = {position: step for step, position in enumerate(order)}, np.zeros(len(order) + 1)
         for step, position in enumerate(order):
             for value in self.defines[position]:
+                last_read = max((steps[each] for each in self.readers[value]), default=step)
                 changes[step] += self.costs[value]
-                changes[max(map(steps.__getitem__, self.readers[value]), default=step) + 1] -= self.costs[
-                    value
-                ]
+                changes[last_read + 1] -= self.costs[value]
         return changes.cumsum()[:-1] + [self.passing[each] for each in order]
 
     def _keep_turns_in_memory(self, liveness: Liveness) -> None:
