@@ -93,10 +93,16 @@ def trips(each: IndexingMap) -> int:
 
 
 def vector_width(region: Region, elements: int) -> int:
-    """Elements per access: a vector of the narrowest large array, unless that is over two of the widest."""
-    arrays = [leaf for node in region.inputs + region.outputs for leaf in node.leaves]
-    widths = [leaf.element_type.bytes for leaf in arrays if 2 * leaf.elements >= elements] or [4]
-    return min(VECTOR_BYTES // min(widths), 2 * VECTOR_BYTES // max(widths))
+    """Elements per access: a vector of the narrowest large array, unless that is over two of the widest.
+
+    Nor may it take two stores, each of which would fill half of every sector that it sends.
+    """
+    read, written = (
+        [x.element_type.bytes for node in nodes for x in node.leaves if 2 * x.elements >= elements]
+        for nodes in (region.inputs, region.outputs)
+    )
+    widths = read + written or [4]
+    return min(2 * VECTOR_BYTES // max(widths), *(VECTOR_BYTES // x for x in (min(widths), *written)))
 
 
 @lru_cache(maxsize=1 << 14)

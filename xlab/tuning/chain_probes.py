@@ -124,3 +124,5 @@ def chains() -> Iterator[tuple[str, Tuning]]:
     for tuning in (*tiles((64, 16, 1), (128, 16, 1)), Tuning(tile="128x16x1", loads="threads")):
         yield _two_layers(1536000, 128), tuning
     yield _two_layers(1536000, 128), replace(tiles((128, 16, 1))[0], epilogue="registers")
+    for depth in (250, 251, 380):  # Rows that only threads can copy, a few bytes at a time.
+        yield from ((_largest(16896, 6144, depth), Tuning(tile=each)) for each in ("128x64x1", "64x32x1"))

@@ -238,7 +238,7 @@ _LIBRARY_SHAPES = [(128, 128, 128), (512, 512, 256), (16384, 256, 4096), (6144, 
 _STAGED = Tuning(storage="shared memory", threads=1024, steps=4)
 _HIGHEST = ", operand_precision={highest,highest}"
 _CHAIN_CONSTANTS = (
-    "_SLOT _ROW_SLOTS _IDLE_COLUMNS _OVERLAP _HIDDEN _STEP_US _BLOCK_US _UNIFORM _CACHE "
+    "_SLOT _ROW_SLOTS _IDLE_COLUMNS _OVERLAP _HIDDEN _STEP_US _BLOCK_US _COPY_SLOTS _CACHE "
     "_STORE_SLOTS _READ_SLOTS"
 )
 

@@ -35,8 +35,9 @@ _OVERLAP = 0.56
 _HIDDEN = 0.6
 #: A step's waits, and a block's start and end.
 _STEP_US, _BLOCK_US = 0.16, 1.6
-#: How much slower a step is when its threads do their own copying, and when it waits for the L2 cache alone.
-_UNIFORM, _CACHE = 1.0, 0.52
+#: The slots of each copy that a thread makes of an operand, and a step's time if it waits for the L2 cache
+#: alone, over what the cache's rate gives.
+_COPY_SLOTS, _CACHE = 6.0, 0.52
 #: The slots of an element that threads store from registers, or read into them, four bytes at a time.
 _STORE_SLOTS, _READ_SLOTS = 40.0, 16.0
 
@@ -88,7 +89,6 @@ class ChainModel:
         alone_us = (products_us + between_us - hidden_us) / groups**_OVERLAP + steps * _STEP_US + ends_us
         resident = min(schedule.resident, ceil_div(tiles, target.multiprocessors))
         tile_us = soft_maximum(4, products_us, between_us, cache_us, alone_us / resident)
-        tile_us *= 1 if schedule.specialized else _UNIFORM
 
         visited = self._shares(schedule)[0]
         # Blocks of many lengths fill the last wave, and blocks of one length do not.
@@ -177,7 +177,10 @@ class ChainModel:
             slots += _READ_SLOTS * (steps if "n" in each.axes else 1) * math.prod(map(length, each.axes))
         for each in (*set(chain.inputs.values()), *chain.side_inputs.values()):
             times = steps * len(chain.loops) if "n" in each.axes else not schedule.blocks or "m" in each.axes
-            fetched += times * math.prod(map(length, each.axes)) * each.type.bytes
+            elements = times * math.prod(map(length, each.axes))
+            fetched += elements * each.type.bytes
+            if not schedule.specialized and each in chain.inputs.values():
+                slots += _COPY_SLOTS * elements / each.vector
         for loop, each_slots in zip(chain.loops, self.slots, strict=True):
             total += steps * flops([*chain.products_in(loop), *(fold.hero for fold in loop)])
             repaired = sum(length(fold.hero.columns) for fold in loop if fold.shift)

@@ -1,14 +1,14 @@
 """Plans for the loop emitter: each thread computes a few consecutive elements of every output."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from xlab.analysis.affine import Expr, variable
 from xlab.analysis.indexing_map import IndexingMap
 from xlab.cost.accesses import follow, in_order, trips, unshared_part, varies_within_vector, vector_width
 from xlab.cost.graph import Node, Region
-from xlab.cost.hardware import VECTOR_BYTES, WARP
+from xlab.cost.hardware import WARP
 from xlab.cost.model import ENOUGH_THREADS, PLAIN_REGISTERS, predict_us
 from xlab.cost.refusals import Refused, different_sizes
 from xlab.cost.support import SELECTED_OPERANDS
@@ -58,7 +58,6 @@ def plan_loop(region: Region, tuning: Tuning) -> LoopPlan:
     plans = []
     for pieces, run in [(1, first.elements), *_concatenation(region)]:
         sweep, work = plan_sweep(region, region.outputs, "loop", tuning, pieces, run)
-        work = replace(work, cached_bytes=work.cached_bytes + _split_stores(region, sweep.vector))
         plan = LoopPlan(
             emitter="loop",
             space=(("elements", first.elements),),
@@ -110,11 +109,6 @@ def plan_sweep(
     traversal = Traversal(evaluations, lambda _: ((element, WARP * vector),), vector, unshared)
     work = count_work(region, at, traversal)
     return Sweep(element, positions, vector, steps, launch), work
-
-
-def _split_stores(region: Region, vector: int) -> int:
-    """The traffic of outputs whose vectors take two stores. Each fills half of every sector that it sends."""
-    return sum(2 * x.bytes for x in region.written if vector * x.element_type.bytes > VECTOR_BYTES)
 
 
 def _concatenation(region: Region) -> list[tuple[int, int]]:

@@ -134,7 +134,7 @@ def plan_product(region: Region, hero: Node, tuning: Tuning) -> LibraryPlan:
     arguments = (*operands, *folded.arrays)
     read = sum(region.graph[id].leaves[0].bytes for id in arguments)
     work = Work(read, region.bytes_written, matrix_flops=2.0 * gemm.batch * gemm.m * gemm.n * gemm.k)
-    slots = _RESULT_SLOTS + _GELU_SLOTS * (folded.epilogue.activation == "gelu")
+    slots = _RESULT_SLOTS * _slowdown(product.result) + _GELU_SLOTS * (folded.epilogue.activation == "gelu")
     busy_us = (
         work.matrix_flops / _flops_per_us(product, target) + slots * hero.elements / target.operations_per_us
     )
@@ -171,11 +171,14 @@ def _flops_per_us(product: MatrixProduct, target: Target) -> float:
         return flops * target.operations_per_us / target.double_precision_slowdown
     if (type is F32 and not product.allow_tf32) or (type is not F16 and target.compute_capability < 80):
         return _PLAIN_FLOPS_PER_SLOT * target.operations_per_us
-    pitches = (
-        max(each.strides[1:]) * each.element_type.bytes for each in (product.lhs, product.rhs, product.result)
-    )
-    slowdown = _UNALIGNED_SLOWDOWN.get(math.gcd(VECTOR_BYTES, *pitches), 1)
+    slowdown = _slowdown(product.lhs, product.rhs, product.result)
     return target.matrix_flops_per_us * 2 / type.bytes / slowdown  # The target's rate is for 2-byte types.
+
+
+def _slowdown(*arrays: Matrices) -> float:
+    """Of a kernel for rows that do not all start at a whole vector."""
+    pitches = (max(each.strides[1:]) * each.element_type.bytes for each in arrays)
+    return _UNALIGNED_SLOWDOWN.get(math.gcd(VECTOR_BYTES, *pitches), 1)
 
 
 def _matrices(

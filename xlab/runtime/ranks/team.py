@@ -63,12 +63,13 @@ def in_threads(ranks: Sequence[Rank], work: Callable[[Any], T]) -> list[T]:
 def _rank_in(job: Job, program: Partitioned, on_gpu: bool) -> Rank:
     if (devices := program.partitioning.devices) != job.size:
         raise InvalidInputError(
-            f"{program.module.name} has {devices} partitions, and this job has {job.size} processes. Start one "
-            f"for each partition, or unset {job.variable} to run them all in this process."
+            f"{program.module.name} has {devices} partitions, and this job has {job.size} processes. "
+            f"Start one for each partition, or unset {job.variable} to run them all in this process."
         )
     if max(program.assignment) >= job.size:
         raise InvalidInputError(
-            f"device_assignment names device {max(program.assignment)}, and this job's ranks end at {job.size - 1}"
+            f"device_assignment names device {max(program.assignment)}, "
+            f"and this job's ranks end at {job.size - 1}"
         )
     ranks = _in_job.setdefault(job, {})
     if any(each.has_failed for each in ranks.values()):
