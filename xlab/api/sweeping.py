@@ -15,6 +15,7 @@ from xlab.api.compilation import Compilation
 from xlab.api.compiling import explore
 from xlab.cost.targets import TARGETS
 from xlab.errors import Error, InvalidInputError
+from xlab.hlo.sizes import ceil_div
 from xlab.options import Options
 from xlab.record.wording import format_bytes, plural
 from xlab.runtime.progress import progress
@@ -132,7 +133,7 @@ class Sweep:
             raise InvalidInputError("a search needs whole numbers for values, and a step of at least 1")
         low = (self.largest_that_fits() or 0) // step
         above = [self.values[n] for n in fits if fits[n] is False and self.values[n] > low * step]
-        high = -(-min(above) // step) if above else None
+        high = ceil_div(min(above), step) if above else None
         for _ in range(_DOUBLINGS if high is None else 0):
             if not self._fits(max(2 * low, 1) * step):
                 high = max(2 * low, 1)

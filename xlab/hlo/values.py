@@ -7,7 +7,7 @@ methods below build elementwise ops and data movement, and a number stands for a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -264,6 +264,18 @@ def iota(element_type: ElementType, sizes: Iterable[int], dimension: int) -> Val
 
 def tuple_of(items: Iterable[Value]) -> Value:
     return Value(ops.Tuple(), *items)
+
+
+def leaves_of(value: Value) -> list[Value]:
+    """The arrays in a value, however its tuples are nested."""
+    if isinstance(value.shape, Shape):
+        return [value]
+    return [leaf for each in value.items() for leaf in leaves_of(each)]
+
+
+def nested(shape: AnyShape, leaves: Iterator[Value]) -> Value:
+    """The inverse of `leaves_of`."""
+    return next(leaves) if isinstance(shape, Shape) else tuple_of([nested(x, leaves) for x in shape.items])
 
 
 def pack(items: Sequence[Value]) -> Value:

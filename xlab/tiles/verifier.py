@@ -98,10 +98,7 @@ class _Checker:
                 if isinstance(op, ops.Map) or not isinstance(declared.get(array), Tensor | Im2col | Scratch):
                     yield f"cannot take its elements from '{array}'"
             elif isinstance(op, ops.Store):
-                if array not in (
-                    self.hlo.root_id,
-                    *self.hlo.root.operands * isinstance(self.hlo.root.op, hlo_ops.Tuple),
-                ):
+                if all(each.id != array for each in self.hlo.outputs):
                     yield f"writes '{self.hlo[array].name}', which is not an output"
             elif not isinstance(op, ops.Map) and not isinstance(self.hlo[array].op, hlo_ops.Parameter):
                 yield f"reads '{self.hlo[array].name}' from memory, but it is not a parameter"

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlab.errors import UnsupportedError
+from xlab.hlo.sizes import ceil_div
 
 
 class Axis(NamedTuple):
@@ -101,7 +102,7 @@ class Sharding:
         return tuple(axis for each in self.dimensions for axis in each)
 
     def piece_sizes(self, sizes: Sequence[int]) -> tuple[int, ...]:
-        return tuple(-(-size // count(axes)) for size, axes in zip(sizes, self.dimensions, strict=True))
+        return tuple(ceil_div(size, count(axes)) for size, axes in zip(sizes, self.dimensions, strict=True))
 
     def piece(self, whole: np.ndarray, device: int) -> np.ndarray:
         """What a device holds, with zeros for padding."""

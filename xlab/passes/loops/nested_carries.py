@@ -6,14 +6,12 @@
 The old nesting is rebuilt around the new carry, and the tuple simplifier then sees through it.
 """
 
-from collections.abc import Iterator
-
 from xlab.hlo import ops
 from xlab.hlo.builder import Builder
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
-from xlab.hlo.shapes import AnyShape, Shape, TupleShape
-from xlab.hlo.values import Existing, Value, tuple_of
+from xlab.hlo.shapes import AnyShape, TupleShape
+from xlab.hlo.values import Existing, leaves_of, nested, tuple_of
 
 
 def is_nested(shape: AnyShape) -> bool:
@@ -25,11 +23,11 @@ def flatten_carry(editor: Editor, loop: Instruction) -> None:
     flat, reason = TupleShape(tuple(loop.shape.leaves)), Reason("its carry held tuples")
 
     def flattened(value: Instruction) -> Instruction:
-        return Builder(editor, value).build(tuple_of(_leaves(Existing(editor, value))))
+        return Builder(editor, value).build(tuple_of(leaves_of(Existing(editor, value))))
 
     def replace(old: Instruction, new: Instruction) -> None:
-        nested = _nested(loop.shape, iter(Existing(editor, new).items()))
-        editor.replace_uses(old, Builder(editor, old).build(nested))
+        whole = nested(loop.shape, iter(Existing(editor, new).items()))
+        editor.replace_uses(old, Builder(editor, old).build(whole))
         editor.remove(old)
         editor.log("flatten_carry", reason, [old], [new])
 
@@ -39,11 +37,3 @@ def flatten_carry(editor: Editor, loop: Instruction) -> None:
     editor.set_root(flattened(editor.root(loop.op.body)))
     new = editor.copy(loop, [flattened(editor[loop.operands[0]])], editor.home(loop))
     replace(loop, editor.update(new, shape=flat, control_predecessors=loop.control_predecessors))
-
-
-def _leaves(value: Value) -> list[Value]:
-    return [value] if isinstance(value.shape, Shape) else [x for item in value.items() for x in _leaves(item)]
-
-
-def _nested(shape: AnyShape, leaves: Iterator[Value]) -> Value:
-    return next(leaves) if isinstance(shape, Shape) else tuple_of(_nested(x, leaves) for x in shape.items)

@@ -7,6 +7,7 @@ from itertools import permutations
 from xlab.hlo.ops import Op
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.mesh import MeshAxes, Sharding, count
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import ElementType
 from xlab.passes.sharding.factors import Assignment, Factors
 from xlab.passes.sharding.moves import elements_moved, scattered, unused_prefix
@@ -24,7 +25,7 @@ def choose(
     """`shardings` are those of the rule's arrays. An operand may be at hand in other shardings too."""
 
     def cost(assignment: Assignment) -> float:
-        operations = math.prod(-(-size // count(assignment.get(n, ()))) for n, size in enumerate(rule.sizes))
+        operations = math.prod(ceil_div(x, count(assignment.get(n, ()))) for n, x in enumerate(rule.sizes))
         total = operations / _OPERATIONS_PER_ELEMENT * rule.arrays[0].element_type.bytes
         for number, (shape, given) in enumerate(zip(rule.arrays, shardings, strict=True)):
             own = rule.sharding(number, assignment)

@@ -39,12 +39,11 @@ from xlab.hlo.sharding.collectives import KINDS, PARTITION_ID
 from xlab.hlo.sharding.mesh import Axis, Mesh, Sharding, other_axes
 from xlab.hlo.sharding.partitioning import partitioning_of, resized
 from xlab.hlo.sharding.text import MAX_DEVICES, Annotation, read_groups, write_shardings
-from xlab.hlo.values import Existing, Value
+from xlab.hlo.values import Existing, Value, leaves_of, nested
 from xlab.options import Options
 from xlab.passes.call_graph import all_instructions
 from xlab.passes.prepare.asynchronous import join_halves
 from xlab.passes.sharding.importing import without_shardings
-from xlab.passes.sharding.tuples import leaves_of, nested
 
 _REPLICAS, _PARTITIONS = "replicas", "partitions"
 

@@ -28,12 +28,10 @@ from xlab.hlo.sharding.annotations import (
 )
 from xlab.hlo.sharding.specs import AxisSizes, Spec, in_shardy, is_axis_name, read_spec, sharding_of, spec_of
 from xlab.hlo.sharding.text import MAX_DEVICES, Annotation, named_axes, write_shardings
-from xlab.hlo.values import Existing
-from xlab.passes.sharding.importing import without_shardings
-from xlab.passes.sharding.tuples import leaves_of, nested
+from xlab.hlo.values import Existing, leaves_of, nested
+from xlab.passes.sharding.importing import RESULT_CALL, without_shardings
 from xlab.record.sharded import argument_name, result_names
 
-_RESULT = "xla.sdy.FuncResultSharding"
 _GRID = re.compile(r"(mesh<?\[)([^\]]+)\]")
 _LISTED = 12
 
@@ -159,10 +157,12 @@ def _annotate_result(editor: Editor, number: int, spec: Spec, axes: AxisSizes) -
     stated = () if isinstance(root.shape, Shape) else annotations_of(module, root) or ()
     specs = {n: spec_of(each.sharding, mesh_of(module)) for n, each in enumerate(stated)} | {number: spec}
     for n, own in specs.items():
-        is_given = target_of(leaves[n]) == _RESULT
+        is_given = target_of(leaves[n]) == RESULT_CALL
         if n == number or not is_given:
             value = editor.operands(leaves[n])[0] if is_given else leaves[n]
-            call = editor.add(ops.CustomCall(_RESULT, value.shape), [value], like=leaves[n], name="result")
+            call = editor.add(
+                ops.CustomCall(RESULT_CALL, value.shape), [value], like=leaves[n], name="result"
+            )
             leaves[n] = _annotate(editor, call, [own], axes)
     editor.set_root(builder.build(nested(root.shape, (Existing(editor, each) for each in leaves))))
     editor.remove_if_dead(editor[root.id])

@@ -8,6 +8,7 @@ import numpy as np
 
 from xlab.hlo import ops
 from xlab.hlo.sharding.mesh import MeshAxes, count
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.values import Value
 from xlab.passes.sharding.device import Cause, Device, resize, take
 from xlab.passes.sharding.factors import Reach
@@ -21,7 +22,7 @@ Halos = dict[int, tuple[int, int]]
 
 def halos_for(size: int, result_size: int, parts: int, reach: Reach) -> Halos | None:
     """None if gathering the whole dimension would be better."""
-    held, made, number = -(-size // parts), -(-result_size // parts), np.arange(parts)
+    held, made, number = ceil_div(size, parts), ceil_div(result_size, parts), np.arange(parts)
     last = np.minimum((number + 1) * made, result_size) - 1
     starts = np.maximum(number * made * reach.stride + reach.offset, 0)
     ends = np.minimum(last * reach.stride + reach.offset + reach.span, size)
@@ -51,7 +52,7 @@ def stretch(
     `sizes` are the whole operand's and the whole result's. `x` is either split along `axes`, or whole.
     """
     (size, result_size), parts = sizes, count(axes)
-    made, held, begin = -(-result_size // parts), 0 if x.sizes[axis] == size else x.sizes[axis], 0
+    made, held, begin = ceil_div(result_size, parts), 0 if x.sizes[axis] == size else x.sizes[axis], 0
     if held:
         halos = halos_for(size, result_size, parts, reach)
         assert halos

@@ -36,12 +36,11 @@ from xlab.hlo.sharding.annotations import (
 )
 from xlab.hlo.sharding.mesh import Mesh, Sharding
 from xlab.hlo.sharding.text import Annotation, write_shardings
-from xlab.hlo.values import Existing
+from xlab.hlo.values import Existing, leaves_of, nested
 from xlab.passes.context import Context
-from xlab.passes.sharding.tuples import leaves_of, nested
 
 _SHARDY = re.compile(r'xla\.sdy\.\w+="(?:[^"\\]|\\.)*",?')
-_RESULT = "xla.sdy.FuncResultSharding"
+RESULT_CALL = "xla.sdy.FuncResultSharding"
 
 
 def is_to_be_partitioned(module: Module, context: Context) -> bool:
@@ -85,7 +84,7 @@ class _Importer:
     def annotated(self, each: Instruction, annotations: tuple[Annotation, ...]) -> None:
         text = write_shardings(annotations, self.devices, isinstance(each.shape, TupleShape))
         op = each.op
-        if target_of(each) in (CONSTRAINT, _RESULT) and isinstance(each.shape, Shape):
+        if target_of(each) in (CONSTRAINT, RESULT_CALL) and isinstance(each.shape, Shape):
             op = _constraint(each.shape, annotations[0])
         self.editor.update(each, op=op, attributes=(*without_shardings(each.attributes), ("sharding", text)))
 
@@ -114,7 +113,7 @@ class _Importer:
         builder, new = Builder(editor, root), []
         for number, leaf in enumerate(map(builder.build, leaves_of(Existing(editor, root)))):
             own = module.entry.instructions.get(leaf.id)
-            is_given = own and (target_of(own) == _RESULT or (own.id == root.id and own.attributes))
+            is_given = own and (target_of(own) == RESULT_CALL or (own.id == root.id and own.attributes))
             sharding = stated[number].sharding if stated else Sharding.replicated(leaf.array.rank)
             new.append(
                 leaf if is_given and not stated else self._call(_constraint(leaf.array), leaf, leaf, sharding)

@@ -13,6 +13,7 @@ from xlab.hlo.ops.base import other_axes
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.mesh import MeshAxes, count
 from xlab.hlo.sharding.partitioning import resized
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import S32, S64, ElementType
 from xlab.hlo.values import Function, Value, constant, iota
 from xlab.passes.sharding.choice import partial_axes
@@ -93,9 +94,8 @@ class LocalOp:
             case ops.CustomCall() | ops.Opaque():
                 wholes = enumerate(rule.arrays[rule.operands :], rule.operands)
                 pieces = (rule.sharding(n, self.assignment).piece_sizes(x.sizes) for n, x in wholes)
-                kept = tuple(
-                    x for x in op.attributes if x[0] != "operand_layout_constraints"
-                )  # It has sizes.
+                # The constraints spell out the sizes of the whole arrays, so they no longer hold.
+                kept = tuple(x for x in op.attributes if x[0] != "operand_layout_constraints")
                 return Value(replace(op, shape=resized(op.shape, pieces), attributes=kept), *operands)
         return Value(op, *operands)
 
@@ -141,8 +141,8 @@ class LocalOp:
         local = replace(
             op,
             window=tuple(replace(each, size=kernel.sizes[axis]) for each, axis in taps),
-            feature_groups=-(-op.feature_groups // parts),
-            batch_groups=-(-op.batch_groups // parts),
+            feature_groups=ceil_div(op.feature_groups, parts),
+            batch_groups=ceil_div(op.batch_groups, parts),
         )
         return Value(self._product(local), x, kernel)
 
@@ -223,7 +223,7 @@ class LocalOp:
 
     def _start(self, axis: int, like: Value) -> Value:
         axes = self._axes(0, axis)
-        held = -(-self.rule.arrays[0].sizes[axis] // count(axes))
+        held = ceil_div(self.rule.arrays[0].sizes[axis], count(axes))
         return (self.device.position(axes) * held).convert(like.type).broadcast(like.sizes)
 
 

@@ -37,7 +37,7 @@ from xlab.hlo.sharding.annotations import (
 from xlab.hlo.sharding.collectives import Collective, is_collective, mark
 from xlab.hlo.sharding.mesh import Sharding, count, position
 from xlab.hlo.sharding.partitioning import Partitioning, Whole, resized
-from xlab.hlo.values import Existing, Value, with_shape
+from xlab.hlo.values import Existing, Value, leaves_of, nested, with_shape
 from xlab.passes.context import Context
 from xlab.passes.sharding.causes import Causes
 from xlab.passes.sharding.choice import choose, partial_axes
@@ -48,7 +48,7 @@ from xlab.passes.sharding.importing import without_shardings
 from xlab.passes.sharding.local_ops import LocalOp
 from xlab.passes.sharding.partial_sums import Partial, still_partial, summands
 from xlab.passes.sharding.propagation import stated_shardings
-from xlab.passes.sharding.tuples import leaves_of, nested, selected
+from xlab.passes.sharding.tuples import selected
 from xlab.record.lookup import lookup
 
 

@@ -1,24 +1,13 @@
-"""Shardings belong to arrays, so these passes take every tuple apart, and put it together where they must."""
+"""Shardings belong to arrays, so these passes keep each tuple as a flat list of its arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 from xlab.hlo import ops
 from xlab.hlo.module import Instruction
-from xlab.hlo.shapes import AnyShape, Shape, TupleShape
-from xlab.hlo.values import Value, tuple_of
+from xlab.hlo.shapes import Shape, TupleShape
 
 T = TypeVar("T")
-
-
-def leaves_of(value: Value) -> list[Value]:
-    if isinstance(value.shape, Shape):
-        return [value]
-    return [leaf for each in value.items() for leaf in leaves_of(each)]
-
-
-def nested(shape: AnyShape, leaves: Iterator[Value]) -> Value:
-    return next(leaves) if isinstance(shape, Shape) else tuple_of([nested(x, leaves) for x in shape.items])
 
 
 def selected(element: Instruction, source: Instruction, leaves: Sequence[T]) -> list[T]:
