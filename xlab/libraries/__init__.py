@@ -6,6 +6,7 @@
     cudnn/      convolutions
     routines/   FFTs, factorizations and solves, in cuFFT, cuBLAS, cuSOLVER, cuSPARSE and LAPACK
     callbacks   Python functions
+    collectives the exchanges of a partitioned program, whose calls are in `nccl`
 
 Whatever the library, its plan is a `LibraryPlan` and its place in an executable a `LibraryThunk`.
 """

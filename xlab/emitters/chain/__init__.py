@@ -5,7 +5,9 @@ To read it in order:
     space                   the kernel's axes, and where each product and reduce lies on them
     loops, masks            which folds share a loop, and which tiles can be skipped
     residues, magnitudes    what is left of a term where a mask is off, and how large a value can be
-    plan, search, model     what is known of a chain, its schedules, and their times
+    plan, schedule          what is known of a chain, and the few choices that decide how it runs
+    search, model           the schedules that are tried, and their times
+    columns, scratch        the inputs with a number for each column, and what launches leave for one another
     writer, walks, bounds   the tile program: its values, its loops, and the kernels that read the mask
     program, passes/        the derivation as steps, and the way down to a kernel
     coverage                the tiles that will be skipped, exactly, for the explorer

@@ -156,10 +156,9 @@ def arrays_read(
         for number, (id, step) in enumerate(node.edges):
             is_data = number == 0 or not isinstance(node.op, MOVEMENT)
             for index in at[node.id]:
-                loops = index is None or (step is not None and bool(step.symbols))
-                reached = (
-                    None if loops or not is_data or index is None else index.then(step) if step else index
-                )
+                reached = None
+                if index is not None and is_data and not (step is not None and step.symbols):
+                    reached = index.then(step) if step else index
                 at.setdefault(id, {})[reached] = None
     arrays = [node for node in region.inputs if node.elements > 1 and len(at.get(node.id, ())) == 1]
     arrays.sort(key=lambda node: -node.leaves[0].bytes)

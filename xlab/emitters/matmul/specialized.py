@@ -29,7 +29,7 @@ from xlab.tiles.schedule import (
     role_registers,
 )
 
-#: The accumulator's rows, and the columns of which the five largest that the product fills are tried.
+#: The accumulator's rows, and the columns of which the six largest that the product fills are tried.
 ROWS, COLUMNS = (64, 128, 256), (16, 32, 64, 96, 128, 160, 192, 256)
 #: A consumer's registers besides its sums and operands, and the most that it can have.
 BASE_REGISTERS, MAX_REGISTERS = 36, 232

@@ -145,9 +145,8 @@ class _RowPlanner:
         registers = needed(threads)
         if ceil_div(self.vectors, threads) > MAX_STEPS or registers > min(available, MAX_REGISTERS):
             return None
-        registers = max(
-            registers, min(wanted(threads), available // 2)
-        )  # Spills cost less than a lone block.
+        # Spills cost less than a lone block.
+        registers = max(registers, min(wanted(threads), available // 2))
         kept: dict[int, Storage] = {node.id: "registers" for node, _ in crossing}
         return self._price(groups, self._work(groups), registers, kept)
 

@@ -21,6 +21,8 @@ from xlab.libraries.routines.record import NVMATH, Implementation, RoutineConfig
 
 #: cublasFillMode_t, cublasSideMode_t and cusolverEigMode_t.
 _LOWER, _LEFT, _WITH_VECTORS = 0, 0, 1
+#: The start of the workspace is kept for a status that nobody reads.
+_STATUS_BYTES = 256
 
 
 class _Function:
@@ -52,9 +54,6 @@ class _Function:
                 self._function(self._handle, *arguments(*addresses))
 
         return run
-
-
-_STATUS_BYTES = 256
 
 
 def _cholesky(call: RoutineConfig, device: int) -> Call:

@@ -10,6 +10,7 @@ import numpy as np
 
 from xlab.hlo.ops.routines import RoutineCall
 from xlab.hlo.shapes import Shape
+from xlab.hlo.sizes import ceil_div
 from xlab.hlo.types import C64, C128, F32, F64
 from xlab.libraries.library import Call
 
@@ -93,7 +94,7 @@ def list_addresses(destination: int, first: int, shape: Shape, stream: int) -> i
 def launch(kernel: str, threads: int, arguments: Sequence[int], stream: int) -> None:
     numbers = tuple(map(np.int64, (threads, *arguments)))
     function = _kernels().get_function(kernel)
-    function((-(-threads // _THREADS),), (_THREADS,), numbers, stream=SimpleNamespace(ptr=stream))
+    function((ceil_div(threads, _THREADS),), (_THREADS,), numbers, stream=SimpleNamespace(ptr=stream))
 
 
 @cache
