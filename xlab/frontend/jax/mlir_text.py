@@ -15,8 +15,7 @@ _CALLER = re.compile(r"\s+at ")
 
 
 def module_starts(text: str) -> list[int]:
-    """Where each module begins, with the aliases in front of it. Those of its locations may also follow
-    it."""
+    """Where each module begins, with the aliases in front of it. Its locations' aliases may follow it."""
     starts, aliases, module = [0], set[str](), None
     for found in _DIVIDER.finditer(text):
         if alias := found[2]:

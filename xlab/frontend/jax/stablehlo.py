@@ -120,8 +120,7 @@ def _drop_foreign_attributes(operation: Any) -> None:
 
 
 def _name_frames(operation: Any) -> None:
-    """XLA reads a call site only as JAX writes one: under the op's name, with a function's name on each
-    frame."""
+    """XLA reads a call site only as JAX writes one: under the op's name, with each frame's function."""
     from jaxlib.mlir import ir
 
     text = str(operation.location)

@@ -100,11 +100,10 @@ def _specializing(compiler: Compiler, name: str, phase: str, whole: GraphModule,
 
 
 def _without_aliases(whole: GraphModule) -> tuple[GraphModule, Callable[..., Any]]:
-    """A module's results have memory of their own, but a graph's may be its arguments, or views of each
-    other.
+    """A graph's results may be its arguments, or views of each other. A module's have their own memory.
 
-    So this gives the graph without those, and what makes all results from its arguments and the remaining
-    ones.
+    So this gives the graph without such results, and a function that makes all of them from the arguments
+    and the remaining results.
     """
     output = whole.graph.output_node()
     users = Counter(map(_base, output.all_input_nodes))

@@ -144,15 +144,14 @@ def origin_of(node: torch.fx.Node, phase: str) -> Origin:
 
 
 def _trimmed(stack: Sequence[Frame]) -> tuple[Frame, ...]:
-    """A library's model has no line of the user's. Its own lines then say more than the one in
-    `nn.Linear`."""
+    """A library's model has no line of the user's. The library's lines then say more than `nn.Linear`'s."""
     if all(is_installed(each.file) for each in stack):
         return tuple(dropwhile(lambda each: each.file.startswith(_TORCH), stack)) or tuple(stack)
     return tuple(stack)
 
 
 def _scope(root: str, path: str) -> str:
-    """ "layers.3.mlp" gives "layers[3]/mlp"."""
+    """The path `layers.3.mlp` gives `layers[3]/mlp`."""
     return re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", f"{root}.{path}").strip(".").replace(".", "/")
 
 
