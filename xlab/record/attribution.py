@@ -12,7 +12,6 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from xlab.analysis import flops
-from xlab.analysis.control_flow import CONTROL_FLOW
 from xlab.hlo import ops
 from xlab.hlo.module import Instruction
 from xlab.record.edges import trip_counts
@@ -21,7 +20,7 @@ from xlab.record.lookup import Lookup, lookup
 from xlab.record.places import Place, places
 from xlab.record.profile import Profile
 from xlab.record.record import Record
-from xlab.record.timeline import exposed_times
+from xlab.record.timeline import entered, exposed_times
 from xlab.record.traffic import traffic_of
 
 #: What a data-centre GPU does in the time that it moves a byte. Only shares within a kernel depend on it.
@@ -83,28 +82,23 @@ def measured_times(profile: Profile | None) -> dict[str, float]:
 
 
 def launch_counts(record: Record) -> Counter[str]:
-    """How often the predicted run enters each computation. As in `estimate`, a counted loop never asks its
-    condition, any other loop makes one trip, and a conditional takes its slowest branch."""
+    """How often the predicted run enters each computation."""
     module, weights = record.final, {each.instruction.id: each.weight for each in record.launched}
     weights |= exposed_times(record)
     totals: dict[str, float] = {}
 
-    def entered(instruction: Instruction) -> dict[str, int]:
-        op = instruction.op
-        if isinstance(op, ops.While) and op.trip_count is not None:
-            return {op.body: op.trip_count or 1}
-        if isinstance(op, ops.Conditional):
-            return {max(op.calls, key=totals.__getitem__): 1}
-        launches = isinstance(op, CONTROL_FLOW) or op.opcode == "async-start"
-        return dict.fromkeys(op.calls, 1) if launches else {}
+    def callees(instruction: Instruction) -> dict[str, int]:
+        if instruction.opcode == "async-start":
+            return dict.fromkeys(instruction.op.calls, 1)
+        return entered(instruction, totals.__getitem__)
 
     for name, computation in module.computations.items():
-        called = (totals[callee] * count for each in computation for callee, count in entered(each).items())
+        called = (totals[callee] * count for each in computation for callee, count in callees(each).items())
         totals[name] = sum(weights.get(each.id, 0) for each in computation) + sum(called)
     counts = Counter({module.entry_name: 1})
     for name, computation in reversed(list(module.computations.items())):
         for each in computation if counts[name] else ():
-            counts.update({callee: counts[name] * count for callee, count in entered(each).items()})
+            counts.update({callee: counts[name] * count for callee, count in callees(each).items()})
     return counts
 
 

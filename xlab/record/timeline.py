@@ -1,6 +1,6 @@
 """When each kernel and each collective is predicted to run, on one device. `streams.py` has the model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -43,7 +43,7 @@ def timeline(record: Record) -> tuple[Span, ...]:
         for each in module.computations[name]:
             transfer = streams[name].transfers.get(each.id)
             start = origin + (transfer.start_us if transfer else streams[name].begun.get(each.id, 0))
-            for callee, trips in _entered(each, streams).items():
+            for callee, trips in entered(each, lambda callee: streams[callee].now).items():
                 yield from spans(callee, start, launches * trips)
                 start += streams[callee].now * trips
             if each.id in kernels:
@@ -72,8 +72,8 @@ def _streams(record: Record) -> dict[str, Streams]:
         times = {each.instruction.id: each.predicted_us for each in record.kernels}
 
         def time_of(each: Instruction) -> float:
-            called = (found[name].now * trips for name, trips in _entered(each, found).items())
-            return times.get(each.id, 0.0) + sum(called)
+            called = entered(each, lambda name: found[name].now)
+            return times.get(each.id, 0.0) + sum(found[name].now * trips for name, trips in called.items())
 
         for computation in launching_computations(record.final) if record.compiler == "xlab" else ():
             found[computation.name] = on_streams(computation, time_of)
@@ -81,11 +81,15 @@ def _streams(record: Record) -> dict[str, Streams]:
     return _STREAMS[record]
 
 
-def _entered(instruction: Instruction, streams: dict[str, Streams]) -> dict[str, int]:
-    """The computations that it runs, and how often, counted as `estimate` does."""
+def entered(instruction: Instruction, time_of: Callable[[str], float]) -> dict[str, int]:
+    """The computations that a loop, a call or a conditional runs, and how often, as `estimate` counts.
+
+    A counted loop never asks its condition, any other loop makes one trip, and a conditional takes the
+    branch whose `time_of` is longest.
+    """
     op = instruction.op
     if isinstance(op, ops.While):
         return {op.condition: 1, op.body: 1} if op.trip_count is None else {op.body: op.trip_count or 1}
     if isinstance(op, ops.Conditional):
-        return {max(op.calls, key=lambda name: streams[name].now): 1}
+        return {max(op.calls, key=time_of): 1}
     return dict.fromkeys(op.calls, 1) if isinstance(op, CONTROL_FLOW) else {}
