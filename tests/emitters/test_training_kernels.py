@@ -52,7 +52,7 @@ def test_a_row_kernel_that_stays_has_registers_for_all_its_loads():
 
 @pytest.mark.parametrize(("inputs", "resident", "blocks"), [(1, None, 528), (3, 2, 264), (7, 1, 132)])
 def test_a_column_kernel_has_only_the_blocks_that_its_registers_allow(inputs, resident, blocks):
-    (kernel,) = xlab.compile(xlab.parse(streams(61440, 256, inputs, scaled=True, results="columns"))).kernels
+    (kernel,) = xlab.compile(xlab.parse(streams(67584, 256, inputs, scaled=True, results="columns"))).kernels
     assert (kernel.plan.launches[0].resident, kernel.plan.launches[0].blocks) == (resident, blocks)
 
 
