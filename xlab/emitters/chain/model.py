@@ -26,20 +26,20 @@ from xlab.record.plans import Work
 
 # tuning/constants.py fits these.
 #: What each slot between the products really takes, and each row's further slots in a step.
-_SLOT, _ROW_SLOTS = 1.44, 87.0
+_SLOT, _ROW_SLOTS = 1.44, 76.0
 #: A short step uses the tensor cores as if it had this many more columns.
-_IDLE_COLUMNS = 10.3
+_IDLE_COLUMNS = 10.5
 #: The power of its number of warp groups by which a block is faster than one group would be.
 _OVERLAP = 0.56
 #: Where steps overlap, the part of the shorter of the two that hides behind the other.
-_HIDDEN = 0.6
+_HIDDEN = 0.7
 #: A step's waits, and a block's start and end.
-_STEP_US, _BLOCK_US = 0.16, 1.6
+_STEP_US, _BLOCK_US = 0.16, 1.7
 #: The slots of each copy that a thread makes of an operand, and a step's time if it waits for the L2 cache
 #: alone, over what the cache's rate gives.
-_COPY_SLOTS, _CACHE = 6.0, 0.52
+_COPY_SLOTS, _CACHE = 18.0, 0.52
 #: The slots of an element that threads store from registers, or read into them, four bytes at a time.
-_STORE_SLOTS, _READ_SLOTS = 40.0, 16.0
+_STORE_SLOTS, _READ_SLOTS = 34.0, 16.0
 
 #: The instructions that classify an element of a mask, and that part an f32 into two bf16.
 _CLASSIFY_SLOTS, _HALVING_SLOTS = 3, 4
