@@ -34,11 +34,10 @@ def test_atomics_that_share_a_sector_are_one_request():
     assert known.predicted_us == pytest.approx(unknown.predicted_us / 2, rel=0.05)
 
 
-def test_a_vector_that_takes_two_stores_sends_each_sector_twice():
+def test_a_vector_may_take_two_loads_but_never_two_stores():
     (widening,) = compiled(lambda x: x.astype(jnp.float32), X.update(dtype=jnp.bfloat16)).kernels
     (narrowing,) = compiled(lambda x: x.astype(jnp.bfloat16), X).kernels
-    assert widening.plan.work.cached_bytes == 2 * widening.plan.work.bytes_written
-    assert narrowing.plan.work.cached_bytes == 0
+    assert (widening.plan.vector, narrowing.plan.vector) == (4, 8)
 
 
 def test_threads_that_each_read_their_own_line_wait_for_the_cache():
