@@ -101,9 +101,7 @@ def test_every_recording_is_of_an_h100():
 
 
 def _expect_recordings(text):
-    """Last in a test, so that all else is checked. `make stale-recordings` fails until they are made."""
-    if "never recorded" in text:
-        pytest.xfail("the lesson times a new program: run `make recordings`, then `make lessons`")
+    assert "never recorded" not in text, "it times a new program: run `make recordings`, then `make lessons`"
 
 
 def _code_of(path: Path):
