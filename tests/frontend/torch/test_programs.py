@@ -216,6 +216,20 @@ def test_the_back_end_keeps_channels_last_and_no_indices():
     assert model[1].num_batches_tracked == 1
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_back_end_keeps_images_channels_last_unseen(dynamic):
+    layers = nn.Conv2d(3, 4, 3), nn.GroupNorm(2, 4), nn.ReLU(), nn.Conv2d(4, 5, 2), nn.Tanh(), nn.Flatten(2)
+    eager, x, modules = nn.Sequential(*layers), torch.randn(2, 3, 8, 9, requires_grad=True), []
+    model = copy.deepcopy(eager)
+    results = torch.compile(model, backend=keeping(modules), dynamic=dynamic)(x), eager(x)
+    for each in results:
+        x.grad = None
+        each.sin().sum().backward()
+        assert each.is_contiguous() and x.grad.is_contiguous()
+    close((results[0], state(model)), (results[1], state(eager)))
+    assert (2, 5, 6, 5) in {each.array.sizes for each in modules[1].entry.parameters}
+
+
 def test_the_back_end_keeps_an_array_and_not_its_pieces():
     def attend(x):
         q, k, v = (each.unflatten(2, (2, 4)).transpose(1, 2) for each in (x @ x.mT).split(8, 2))

@@ -83,8 +83,9 @@ class _Sinking:
             return new.item(op.index), order
         if isinstance(op, ops.Convolution):
             (image, order), (kernel, kernel_order) = (self.lying[each] for each in operands)
-            axes = reordered(op.axes, order, kernel_order, order or kernel_order)
-            return Value(replace(op, axes=axes), image, kernel), order or kernel_order
+            result = () if op.axes.output_feature == value.rank - 1 else order or kernel_order
+            axes = reordered(op.axes, order, kernel_order, result)
+            return Value(replace(op, axes=axes), image, kernel), result
         order = ()
         if op.is_elementwise or isinstance(op, _IN_ANY_ORDER):
             order = next((self.lying[x][1] for x in operands if x.rank and x not in self._unstored), ())

@@ -5,6 +5,7 @@ between. Either half may have symbolic sizes, so it is lowered when it is called
 """
 
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -73,7 +74,57 @@ def _cut(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, Gr
                 )
             stand_in.meta = node.meta | {"val": node.args[-1].meta["val"]}
             node.update_arg(len(node.args) - 1, stand_in)
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+    forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
+    seen = [
+        forward.graph.output_node().args[0][: kwargs["num_fwd_outputs"]],
+        backward.graph.output_node().args[0],
+    ]
+    if _may_change_strides(joint, [each for results in seen for each in results]):
+        for half, results in zip((forward, backward), seen, strict=True):
+            _convolve_channels_last(half, len(results))
+    return forward, backward
+
+
+def _may_change_strides(joint: GraphModule, seen: Sequence[Any]) -> bool:
+    """Whether it convolves, no op depends on strides, and a copy can restore each result that is seen."""
+    names = [str(node.target) for node in joint.graph.nodes]
+    arrays = [each for each in seen if _rank(each) > 1]
+    return (
+        str(aten.convolution.default) in names
+        and not any(re.search(r"strided|view_as_|view\.dtype|cond|while", each) for each in names)
+        and len({_base(each) for each in arrays if _base(each).op != "placeholder"}) == len(arrays)
+        and all(each.meta["val"].is_contiguous() for each in arrays)
+    )
+
+
+def _convolve_channels_last(half: GraphModule, seen: int) -> None:
+    """The first `seen` results are made contiguous again. Only the backward pass reads the others."""
+    graph = half.graph
+
+    def laid_out(x: Node, format: torch.memory_format, user: Node) -> Node:
+        with graph.inserting_before(user):
+            copy = graph.call_function(aten.clone.default, (x,), {"memory_format": format})
+        copy.meta = dict(x.meta)
+        return copy
+
+    for node in list(graph.nodes):
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default
+        elif (
+            node.target in (aten.convolution.default, aten.convolution_backward.default)
+            and _rank(node.args[0]) == 4
+        ):
+            node.update_arg(0, laid_out(node.args[0], torch.channels_last, node))
+    results = list((output := graph.output_node()).args[0])
+    results[:seen] = [
+        laid_out(x, torch.contiguous_format, output) if _rank(x) > 1 else x for x in results[:seen]
+    ]
+    output.update_arg(0, results)
+    half.recompile()
+
+
+def _rank(argument: Any) -> int:
+    return getattr(argument.meta.get("val"), "ndim", 0) if isinstance(argument, Node) else 0
 
 
 def _specializing(compiler: Compiler, name: str, phase: str, whole: GraphModule, _: Any) -> Any:

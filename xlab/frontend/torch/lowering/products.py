@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 
 from xlab.frontend.torch.lowering.call import Call, Lowering, NotLowered, per_axis, spread, wide, widened
 from xlab.frontend.torch.lowering.reductions import fold
@@ -12,6 +13,7 @@ from xlab.hlo import ops
 from xlab.hlo.shapes import Shape
 from xlab.hlo.types import F32, ElementType
 from xlab.hlo.values import Value, constant
+from xlab.passes.layout.arrangements import inverse, reordered
 
 HIGHEST = ("highest", "highest")
 
@@ -73,14 +75,15 @@ class _Convolution:
     dilations: Sequence[int]
     groups: int
     precision: tuple[str, ...]
+    is_channels_last: bool
 
     @staticmethod
     def of(call: Call, x: Value, geometry: Sequence[Any]) -> "_Convolution":
         strides, padding, dilations = (per_axis(each, x.rank - 2) for each in geometry[:3])
         allows_tf32 = call.device != "cpu" and torch.backends.cudnn.conv.fp32_precision == "tf32"
-        return _Convolution(
-            strides, padding, dilations, geometry[5], HIGHEST * (x.type is F32 and not allows_tf32)
-        )
+        precision = HIGHEST * (x.type is F32 and not allows_tf32)
+        is_channels_last = suggest_memory_format(call.arguments[0]) is torch.channels_last
+        return _Convolution(strides, padding, dilations, geometry[5], precision, is_channels_last)
 
     def output(self, x: Value, w: Value, sizes: Sequence[int]) -> Value:
         window = [ops.WindowDimension(k, s, p, p, 1, d) for k, s, p, d in self._each(w.sizes)]
@@ -124,7 +127,15 @@ class _Convolution:
         axes = ops.ConvolutionAxes(
             *batch_and_feature, spatial, *input_and_output, spatial, *batch_and_feature, spatial
         )
-        return Value(ops.Convolution(a.type, tuple(window), axes, precision=self.precision, **groups), a, b)
+        order = (
+            (0, *spatial, 1)
+            if self.is_channels_last and batch_and_feature == (0, 1)
+            else tuple(range(a.rank))
+        )
+        op = ops.Convolution(
+            a.type, tuple(window), reordered(axes, result=order), precision=self.precision, **groups
+        )
+        return Value(op, a, b).transpose(inverse(order))
 
 
 def _convolve(call: Call, x: Value, w: Value, bias: Value | None, *geometry: Any) -> Value:
