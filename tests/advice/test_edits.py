@@ -8,6 +8,7 @@ from jax import lax
 
 import xlab
 from xlab.advice import finding
+from xlab.advice.edits import upstream
 from xlab.advice.kinds import contention, copies, indexing, loops, promotion, transposes
 from xlab.advice.program import Program
 from xlab.frontend.jax.clock import time_under_xla
@@ -68,7 +69,8 @@ SAME = {
 def test_the_results_are_the_same(variant, name):
     kind, function, *arguments = SAME[name]
     module = variant(kind, function, *arguments)
-    assert kind is not indexing or not {"gather", "scatter"} & {x.opcode for x in module.entry}
+    used = [module.entry.root, *upstream(module.entry, module.entry.root, lambda _: False)]
+    assert kind is not indexing or not {"gather", "scatter"} & {x.opcode for x in used}
     wanted = jax.tree.leaves(jax.jit(function)(*arguments))
     for got, each in zip(jax.tree.leaves(xlab.evaluate(module, *arguments)), wanted, strict=True):
         np.testing.assert_allclose(got, each, rtol=1e-4, atol=1e-4)

@@ -5,11 +5,13 @@ import pytest
 
 import xlab
 from tests.emitters.check import PLACES
-from xlab.hlo.types import RARE_FLOATS
+from xlab.hlo.types import F8E8M0FNU, RARE_FLOATS
 
 
 @pytest.mark.parametrize("type", RARE_FLOATS, ids=str)
 def test_conversions(type):
+    if type is F8E8M0FNU and np.float32(1.25 * 2.0**-127).astype(type.dtype) > 2.0**-127:
+        pytest.skip("this ml_dtypes rounds all of f32's larger subnormals up, and not to the nearest")
     every = np.arange(2**type.bits, dtype=np.uint8).view(type.dtype)
     with np.errstate(all="ignore"):
         exact = np.sort(every.astype("f"))

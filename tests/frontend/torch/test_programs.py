@@ -290,6 +290,7 @@ def test_a_while_loop_stops_by_its_data(device):
         xlab.trace(halved, x, lambda count, x: (count + 1, x * torch.rand_like(x)))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="transformers then loops over the experts in Python")
 def test_experts_match_eager():
     sizes = {"hidden_size": 16, "intermediate_size": 8, "num_attention_heads": 2, "num_key_value_heads": 1}
     config = transformers.MixtralConfig(num_hidden_layers=1, vocab_size=31, num_local_experts=3, **sizes)

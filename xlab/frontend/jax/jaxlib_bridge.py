@@ -6,8 +6,9 @@ Conversions end in HLO text with all its constants written out, which is the one
 import io
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -113,7 +114,15 @@ def lower_whole(traced: Any, platforms: tuple[str, ...]) -> Any:
 
     rules = _accuracy_rules() + _host_rules()
     parameters = LoweringParameters(hoist_constants_as_args=False, override_lowering_rules=rules)
-    return traced.lower(lowering_platforms=platforms, _private_parameters=parameters)
+    with _assuming_a_card():
+        return traced.lower(lowering_platforms=platforms, _private_parameters=parameters)
+
+
+def _assuming_a_card() -> AbstractContextManager[object]:
+    """From JAX 0.11, Pallas asks which card a kernel is for. Any will do, since xlab only draws the call."""
+    if cards := sys.modules.get("jax._src.pallas.triton.gpu_info"):
+        return patch.dict(cards.registry, cpu=lambda: cards.get_gpu_info_from_version(cards.GpuVersion.H100))
+    return nullcontext()
 
 
 @cache
