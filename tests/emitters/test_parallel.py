@@ -69,6 +69,18 @@ def test_workers_give_the_same_code_and_it_is_cached(generated_here, monkeypatch
     assert listing() == theirs and len(generated_here) == 2
 
 
+def test_workers_start_before_the_first_kernel_comes(generated_here, monkeypatch):
+    monkeypatch.setenv("XLAB_CACHE_DIR", "")
+    started, start = [], parallel._start
+    monkeypatch.setattr(parallel, "_start", lambda: started.append(start()) or started[-1])
+    gc.collect()
+    kernels = xlab.compile(xlab.parse(PROGRAM), xlab.Options(target="h100", library=["product"])).kernels
+    coming = parallel.with_code(kernels)
+    first = next(coming)
+    assert first.emitter == "library" and started[0].stdin.closed
+    assert {first, *coming} == set(kernels) and not generated_here and started[0].returncode == 0
+
+
 def test_workers_that_run_another_compiler_are_not_believed(generated_here, monkeypatch):
     monkeypatch.setattr(cache, "_COMPILER", "edited since it was imported")
     assert listing().count(".entry") == 3 and len(generated_here) == 2

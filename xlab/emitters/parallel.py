@@ -17,8 +17,9 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import IO
 
 from xlab.cost.targets import Target
 from xlab.emitters.kernel import Generator, KernelCode
@@ -35,6 +36,8 @@ MIN_KERNELS = 16
 #: A module with this many instructions is likely to have so many.
 MIN_INSTRUCTIONS = 1000
 MAX_WORKERS = 16
+#: A kernel's IR stays alive until it is printed, so the collector need not look at it often.
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 #: An interpreter that was started ahead of its work, if there is one.
 _waiting: list[subprocess.Popen[bytes]] = []
@@ -74,17 +77,23 @@ def start_early(module: Module) -> None:
 
 
 def with_code(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
-    """Each kernel, as soon as its PTX is there to be read. So they come in no fixed order."""
-    twins: dict[Generator, list[Kernel]] = {}
+    """Each kernel, as soon as its PTX is there to be read. So they come in no fixed order.
+
+    By the time the first comes, the workers have all their jobs, and go on whatever the caller does.
+    """
+    ready, twins = list[Kernel](), dict[Generator, list[Kernel]]()
     for kernel in kernels:
         if isinstance(kernel.code, KernelCode) and not kernel.code.generator.is_ready():
             twins.setdefault(kernel.code.generator, []).append(kernel)
         else:
-            yield kernel
+            ready.append(kernel)
     workers = min(worker_count(), len(twins))
-    if workers > 1 and (_waiting or len(twins) >= MIN_KERNELS):
-        generators = list(twins)
-        for number, code in _delivered([_job(x, twins[x][0]) for x in generators], workers):
+    is_shared = workers > 1 and (_waiting or len(twins) >= MIN_KERNELS)
+    # Kernels with many registers have long code. They go first, so that the workers end together.
+    generators = sorted(twins, key=lambda each: -each.plan.registers) if is_shared else []
+    with _handed_out([_job(x, twins[x][0]) for x in generators], workers) as delivered:
+        yield from ready
+        for number, code in delivered:
             generators[number].accept(code)
             yield from twins.pop(generators[number])
     for generator, waiting in twins.items():
@@ -106,14 +115,25 @@ def _called(module: Module, instructions: Iterable[Instruction]) -> Iterator[Com
         yield module.computations[name]
 
 
-def _delivered(jobs: list[_Job], workers: int) -> Iterator[tuple[int, Generated]]:
-    """It ends when the interpreter does. If the caller stops first, the closed pipe ends the interpreter."""
-    with suppress(OSError, EOFError, pickle.PickleError), _waiting.pop() if _waiting else _start() as process:
-        assert process.stdin and process.stdout
-        pickle.dump((jobs, workers), process.stdin)
-        process.stdin.close()
+@contextmanager
+def _handed_out(jobs: list[_Job], workers: int) -> Iterator[Iterator[tuple[int, Generated]]]:
+    """The answers end when the interpreter does. If the caller leaves first, the closed pipe ends it."""
+    with ExitStack() as stack:
+        answers: Iterator[tuple[int, Generated]] = iter(())
+        if jobs:
+            with suppress(OSError, pickle.PickleError):
+                process = stack.enter_context(_waiting.pop() if _waiting else _start())
+                assert process.stdin and process.stdout
+                with process.stdin:
+                    pickle.dump((jobs, workers), process.stdin)
+                answers = _read(process.stdout)
+        yield answers
+
+
+def _read(pipe: IO[bytes]) -> Iterator[tuple[int, Generated]]:
+    with suppress(OSError, EOFError, pickle.PickleError):
         while True:
-            yield pickle.load(process.stdout)
+            yield pickle.load(pipe)
 
 
 def _start() -> subprocess.Popen[bytes]:
@@ -148,6 +168,7 @@ def _serve() -> None:
     libdevice.fingerprint()  # Finding the library is slow, so it is done once for all workers.
     jobs, workers = pickle.load(sys.stdin.buffer)
     gc.freeze()  # Else each worker's collector would touch, and so copy, all that was imported.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
     try:
         numbers = {pool.submit(_generate, job): number for number, job in enumerate(jobs)}

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
 
@@ -286,16 +287,19 @@ class GpuProgram:
     def _load_kernels(self) -> None:
         listings: dict[Kernel, Listing] = {}
 
-        def generated() -> Iterator[str]:
-            for each in progress("Generating code", with_code(self.kernels), len(self.kernels)):
+        def generated(kernels: Iterable[Kernel]) -> Iterator[str]:
+            for each in progress("Generating code", kernels, len(self.kernels)):
                 if each.code:
                     listings[each] = listing_of(each, self.executable.compute_capability)
                     yield listings[each].ptx
 
-        self.card.load(generated(), worker_count() if len(self.kernels) >= MIN_KERNELS else 1)
+        kernels = with_code(self.kernels)
+        first = [*islice(kernels, 1)]  # This starts the workers, which go on while the libraries get ready.
         for thunk in launch_thunks(self.executable.thunks):
             if isinstance(thunk, LibraryThunk) and not is_collective(thunk):
                 prepared(self.card, thunk.name, thunk.config)
+        jobs = worker_count() if len(self.kernels) >= MIN_KERNELS else 1
+        self.card.load(generated(chain(first, kernels)), jobs)
         for number, each in enumerate(self.kernels):
             if each.code:
                 self.functions[number] = [
