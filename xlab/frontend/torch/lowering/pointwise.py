@@ -19,6 +19,9 @@ from xlab.frontend.torch.lowering.call import (
 from xlab.hlo.types import PRED
 from xlab.hlo.values import Value
 
+#: Enough of erfc's continued fraction for an f32 from 1 on, and for an f64 from 2.
+_FRACTION_TERMS = 28
+
 
 def _promoted(call: Call, *operands: Operand) -> list[Value]:
     return [spread(each, wide(call.type), call.sizes) for each in operands]
@@ -146,6 +149,17 @@ def _gelu(x: Value, approximate: str) -> Value:
     return 0.5 * x * (1 + (x * math.sqrt(0.5)).apply("erf"))
 
 
+def _erfc(x: Value) -> Value:
+    """In the tail, 1 − erf(x) would cancel to nothing. There it is Laplace's continued fraction."""
+    tail = x.apply("minimum", 30)  # Beyond this even an f64 is 0.
+    square = tail * tail
+    below = 2 * square + (4 * _FRACTION_TERMS + 1)
+    for n in range(_FRACTION_TERMS, 0, -1):
+        below = 2 * square + (4 * n - 3) - (2 * n - 1) * 2 * n / below
+    fraction = (-square).apply("exponential") * tail * (2 / math.sqrt(math.pi)) / below
+    return x.compare("GT", 2 if x.type.bits > 32 else 1).select(fraction, 1 - x.apply("erf"))
+
+
 _OPCODES = {
     **{name: name for name in ("acos", "acosh", "asin", "asinh", "atan2", "atanh", "cosh", "sinh", "tan")},
     **{name: name for name in ("tanh", "erf", "exp2", "log", "log2", "sqrt", "rsqrt", "maximum", "minimum")},
@@ -168,7 +182,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "__rshift__": _shift_right,
     "copysign": lambda a, b: _is_negative(b).select(-abs(a), abs(a)),
     "div": _divide,
-    "erfc": lambda x: 1 - x.apply("erf"),
+    "erfc": _erfc,
     "floor_divide": lambda a, b: _divide(a, b, "floor"),
     "fma": lambda a, b, c: a * b + c,
     "fmax": lambda a, b: (is_nan(b) | a.compare("GT", b)).select(a, b),
