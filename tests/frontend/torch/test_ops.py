@@ -338,5 +338,5 @@ def test_the_manual_lists_the_core_ops_that_are_not_lowered():
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float64, 1e-12)])
 def test_erfc_keeps_its_digits_in_the_tail(dtype, tolerance):
     x = torch.cat([torch.linspace(-3, 9, 97), torch.tensor([torch.inf, -torch.inf, torch.nan])]).to(dtype)
-    (found,) = xlab.compile(xlab.trace(lambda x: (x.erfc(),), x)).run(x)
+    found = xlab.compile(xlab.trace(lambda x: x.erfc(), x)).run(x)
     torch.testing.assert_close(torch.as_tensor(found).cpu(), x.erfc(), rtol=tolerance, atol=0, equal_nan=True)
