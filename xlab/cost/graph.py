@@ -154,7 +154,7 @@ class Region:
 
     @property
     def bytes_written(self) -> int:
-        return sum(leaf.bytes for leaf in self.written)
+        return sum([node.bytes for node in self.outputs])
 
     def structure(self) -> Hashable:
         """Equal for regions of one graph that get the same plan, as those of a model's layers do."""

@@ -15,7 +15,7 @@ from xlab.cost.refusals import Refused
 from xlab.emitters.matmul.arrays import is_legal, plain_operand_cost
 from xlab.emitters.matmul.plan import RESULT_ADDRESS_SLOTS, tensor_maps
 from xlab.emitters.matmul.problem import OperandCost, Problem, ResultCost
-from xlab.emitters.matmul.search import schedules
+from xlab.emitters.matmul.search import best_schedule
 from xlab.hlo.editor import Reason
 from xlab.hlo.sizes import ceil_div
 from xlab.hlo.tuning import Tuning
@@ -57,7 +57,7 @@ def plan_grouped(region: Region, hero: Node, tuning: Tuning) -> GroupedPlan:
     arrays = [*(region.graph[id] for id in hero.operands[:2]), hero]
     tensors = tuple(_tensor(product, *each) for each in zip(arrays, product.axes, strict=True))
     problem = _problem(region, product, arrays, tensors)
-    best = schedules(problem, target, tuning)[0]
+    best = best_schedule(problem, target, tuning)
     if not best.schedule.blocks:  # Each block walks through all the groups, so there had better be few.
         best = replace(best, schedule=replace(best.schedule, blocks=best.resident * target.multiprocessors))
     maps = tensor_maps(region, best.schedule, problem.operands, tensors[:2], tensors[2:])

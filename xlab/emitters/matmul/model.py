@@ -11,6 +11,7 @@ from xlab.cost.model import BUS_SHARE, add_work, predict_us, resident_blocks, so
 from xlab.cost.targets import Target
 from xlab.emitters.matmul.fitted import SPECIALIZED, UNIFORM, Fitted
 from xlab.emitters.matmul.problem import Problem
+from xlab.emitters.matmul.sizing import MAX_STAGES
 from xlab.hlo.sizes import ceil_div
 from xlab.hlo.tuning import Tuning, Unit
 from xlab.hlo.types import F32, F64, ElementType
@@ -158,6 +159,37 @@ def price(
         )
         time += predict_us(_finish(problem, schedule), adding, target)
     return Priced(problem, schedule, shared_bytes, registers, resident, fetched, slots, time)
+
+
+def least_us(problem: Problem, target: Target, outline: Schedule) -> float:
+    """A lower bound on the `price` of any specialized schedule with this tile, split of K and residency.
+
+    It takes the deepest ring and the cheapest epilogue, and lets a cluster share the larger operand.
+    """
+    fit, x, (a, b), result = SPECIALIZED, outline, problem.operands, problem.result
+    multiprocessors, partials = target.multiprocessors, _partial_bytes(problem, x)
+    tiles, slot_us = problem.tiles(x.m, x.n) * x.split_k, multiprocessors / target.operations_per_us
+    turns, waves = ceil_div(tiles, multiprocessors), ceil_div(tiles, multiprocessors * x.resident)
+
+    less, more = sorted((x.m * a.bytes_fetched, x.n * b.bytes_fetched))
+    rate = flops_per_us(problem.arithmetic.factor, x.unit, target, fit) / multiprocessors
+    walking_us = x.k * x.steps * max(2 * x.m * x.n / rate, (less + more / 2) / fit.l2_per_slot * slot_us)
+    if partials:
+        slots = problem.arithmetic.total.bytes * fit.register_store_slots
+    else:
+        per_byte = min(fit.register_store_slots, fit.shared_store_slots, fit.engine_store_slots)
+        slots = (
+            sum(result.output_sizes) * per_byte
+            + fit.epilogue_slot * problem.work.operations / problem.results
+        )
+    ends_us = x.m * x.n * slots * slot_us
+
+    memory_us = (problem.work.bytes_read + (partials or problem.work.bytes_written)) / target.bytes_per_us
+    busy_us = turns * walking_us + waves * ends_us * min(fit.idle_share, 1)
+    waiting_us = x.steps * (fit.step_us + fit.waits * target.load_latency_us / MAX_STAGES)
+    time = soft_maximum(fit.overall, memory_us, busy_us, waves * (ends_us + waiting_us))
+    finish_us = partials and target.launch_us + partials / target.bytes_per_us
+    return target.launch_us + fit.start_us + time + finish_us
 
 
 def _readers(schedule: Schedule, axis: str) -> float:

@@ -28,7 +28,7 @@ from xlab.emitters.matmul.arrays import (
     largest_input,
 )
 from xlab.emitters.matmul.problem import OperandCost, Problem, ResultCost
-from xlab.emitters.matmul.search import schedules
+from xlab.emitters.matmul.search import best_schedule
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.tuning import Tuning
@@ -172,7 +172,7 @@ def plan_matmul(region: Region, hero: Node, tiling: DotTiling, tuning: Tuning) -
         result=cost,
         work=_fixed_work(region, tiling, cost.vector, waste),
     )
-    best = schedules(problem, region.target, tuning)[0]
+    best = best_schedule(problem, region.target, tuning)
     main, *finish = best.launches
     fetched = [each.boxed.tensor for each in (first, second) if each.boxed]
     beside = beside if best.schedule.side_stages else ()

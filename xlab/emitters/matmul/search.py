@@ -9,7 +9,7 @@ card and for any operand. `specialized.py` has those in which Hopper's copy engi
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from xlab.cost.hardware import LINE_BYTES, REGISTER_BYTES, VECTOR_BYTES, WARP
@@ -17,7 +17,7 @@ from xlab.cost.targets import Target
 from xlab.emitters.matmul.model import Priced, price
 from xlab.emitters.matmul.problem import Problem
 from xlab.emitters.matmul.sizing import MAX_STAGES, splits, usual_depth, wished_tile
-from xlab.emitters.matmul.specialized import specialized_schedules
+from xlab.emitters.matmul.specialized import promising_schedules, specialized_schedules
 from xlab.hlo.sizes import power_of_two
 from xlab.hlo.tuning import NO_TUNING, Tuning, Unit
 from xlab.tiles.layouts import MMA_ROWS
@@ -41,13 +41,30 @@ SHORTLIST, ALIKE, SPLITS = 14, 3, 3
 @lru_cache(maxsize=1 << 10)
 def schedules(problem: Problem, target: Target, tuning: Tuning) -> tuple[Priced, ...]:
     """Every schedule worth a thought, fastest first. Wishes that none can meet are ignored."""
-    found = [*specialized_schedules(problem, target, tuning)] if tuning.loads != "threads" else []
+    return tuple(_ranked(problem, target, tuning, specialized_schedules))
+
+
+@lru_cache(maxsize=1 << 10)
+def best_schedule(problem: Problem, target: Target, tuning: Tuning) -> Priced:
+    """The first of `schedules`, found without pricing them all."""
+    return _ranked(problem, target, tuning, promising_schedules)[0]
+
+
+def _ranked(
+    problem: Problem,
+    target: Target,
+    tuning: Tuning,
+    specialized: Callable[[Problem, Target, Tuning], Iterator[Priced]],
+) -> list[Priced]:
+    found = [*specialized(problem, target, tuning)] if tuning.loads != "threads" else []
     # With operands that need no arithmetic, the copy engine does all that threads would, and sooner.
     is_settled = found and (tuning.loads == "engine" or all(each.direct for each in problem.operands))
     if not is_settled and not problem.arithmetic.factor.name.startswith("f8"):
         shapes = _shapes(problem, target, tuning)
         found += [each for shape in shapes for each in _variants(problem, target, tuning, *shape)]
-    return tuple(sorted(found, key=lambda each: each.predicted_us)) or schedules(problem, target, NO_TUNING)
+    return sorted(found, key=lambda each: each.predicted_us) or _ranked(
+        problem, target, NO_TUNING, specialized
+    )
 
 
 def shortlist(problem: Problem, target: Target) -> list[Priced]:

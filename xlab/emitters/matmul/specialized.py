@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from xlab.cost.hardware import LINE_BYTES, REGISTER_BYTES, WARP_GROUP
 from xlab.cost.targets import Target
-from xlab.emitters.matmul.model import Priced, price
+from xlab.emitters.matmul.model import Priced, least_us, price
 from xlab.emitters.matmul.problem import Problem
 from xlab.emitters.matmul.rings import box_fits, shared_bytes, with_rings
 from xlab.emitters.matmul.sizing import splits, usual_depth, wished_tile
@@ -38,6 +38,24 @@ THIN = 64
 
 
 def specialized_schedules(problem: Problem, target: Target, tuning: Tuning) -> Iterator[Priced]:
+    for outline in _outlines(problem, target, tuning):
+        yield from _variants(problem, target, tuning, outline)
+
+
+def promising_schedules(problem: Problem, target: Target, tuning: Tuning) -> Iterator[Priced]:
+    """As `specialized_schedules`, without those that a lower bound shows not to be the fastest."""
+    outlines = [*_outlines(problem, target, tuning)]
+    priced, best_us = dict[int, list[Priced]](), math.inf
+    for bound_us, n in sorted((least_us(problem, target, each), n) for n, each in enumerate(outlines)):
+        if bound_us > best_us:
+            break
+        priced[n] = [*_variants(problem, target, tuning, outlines[n])]
+        best_us = min([best_us, *(each.predicted_us for each in priced[n])])
+    return (each for n in sorted(priced) for each in priced[n])
+
+
+def _outlines(problem: Problem, target: Target, tuning: Tuning) -> Iterator[Schedule]:
+    """Each tile with each split of K. Their warps, rings and epilogues are still to be chosen."""
     if not target.has_wgmma or not _has_wgmma(problem) or tuning.unit not in (None, "wgmma"):
         return
     for rows, m, n, k in _shapes(problem, tuning):
@@ -45,7 +63,7 @@ def specialized_schedules(problem: Problem, target: Target, tuning: Tuning) -> I
             continue
         for resident in (x for x in (1, 2) if tuning.resident in (None, x)):
             for split_k, steps in splits(problem, target, tuning, m, n, k, [resident]):
-                schedule = Schedule(
+                yield Schedule(
                     unit="wgmma",
                     m=m,
                     n=n,
@@ -63,7 +81,6 @@ def specialized_schedules(problem: Problem, target: Target, tuning: Tuning) -> I
                     promotes=problem.arithmetic.factor.name.startswith("f8"),
                     ragged=problem.ragged,
                 )
-                yield from _variants(problem, target, tuning, schedule)
 
 
 def _has_wgmma(problem: Problem) -> bool:
