@@ -67,7 +67,7 @@ class ChainModel:
 
     def time_us(self, schedule: ChainSchedule) -> float:
         chain, target = self.chain, self.target
-        tiles, work = chain.tiles(schedule), self.work(schedule)
+        tiles, moved = chain.tiles(schedule), sum(self._bytes_moved(schedule))
         flops, slots, fetched, steps = self._per_tile(schedule)
         type = next(iter(chain.inputs.values())).type
         rate = flops_per_us(type, schedule.unit, target, SPECIALIZED if schedule.specialized else UNIFORM)
@@ -95,23 +95,28 @@ class ChainModel:
         waves = tiles / target.multiprocessors
         turns = max(waves + 0.5, 1 / visited) if visited < 0.9 else math.ceil(waves)
         bus = target.bytes_per_us * min(waves * BUS_SHARE, 1)
-        time = target.launch_us + soft_maximum(6, turns * tile_us, work.bytes_moved / bus) + ends_us / 2
+        time = target.launch_us + soft_maximum(6, turns * tile_us, moved / bus) + ends_us / 2
         finishing_us = target.launch_us + 6 * target.load_latency_us if schedule.parts > 1 else 0
         return time + self._classifying_us(schedule) + finishing_us
 
     def work(self, schedule: ChainSchedule) -> Work:
         flops, slots, fetched, steps = self._per_tile(schedule)
-        tiles, written = self.chain.tiles(schedule), self.space.region.bytes_written
-        scratch = scratch_arrays(self.chain, schedule) if schedule.parts > 1 else {}
-        partials = sum(each.bytes for each in scratch.values())
+        tiles, (read, written) = self.chain.tiles(schedule), self._bytes_moved(schedule)
         return Work(
-            bytes_read=self.bytes_read + partials + self._measured_bytes(schedule),
-            bytes_written=written + partials,
+            bytes_read=read,
+            bytes_written=written,
             cached_bytes=max(int(fetched * tiles) - self.bytes_read, 0),
             operations=slots * tiles,
             matrix_flops=flops * tiles,
             serial_steps=max(round(steps), 1),
         )
+
+    def _bytes_moved(self, schedule: ChainSchedule) -> tuple[int, int]:
+        """Read and written, with the partial results of a split loop."""
+        scratch = scratch_arrays(self.chain, schedule) if schedule.parts > 1 else {}
+        partials = sum(each.bytes for each in scratch.values())
+        read = self.bytes_read + self._measured_bytes(schedule)
+        return read + partials, self.space.region.bytes_written + partials
 
     def _is_in_pieces(self, schedule: ChainSchedule) -> bool:
         """Whether the copy engine fetches the walked operands in less than whole lines."""

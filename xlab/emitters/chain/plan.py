@@ -8,7 +8,7 @@ from functools import cached_property
 from xlab.analysis.affine import as_expr
 from xlab.cost.accesses import Placed
 from xlab.cost.graph import Region
-from xlab.cost.hardware import VECTOR_BYTES
+from xlab.cost.hardware import REGISTER_BYTES, VECTOR_BYTES
 from xlab.cost.refusals import Refused
 from xlab.emitters.chain.loops import Fold, Loop, Shift, find_loops
 from xlab.emitters.chain.masks import Mask, find_mask, may_have_gaps
@@ -21,7 +21,7 @@ from xlab.hlo.sizes import ceil_div, round_up
 from xlab.hlo.types import F32, ElementType
 from xlab.record.plans import Plan
 from xlab.tiles.layouts import MMA_ROWS
-from xlab.tiles.tensors import Boxed
+from xlab.tiles.tensors import Boxed, as_tensor
 
 #: Ops whose every element is one of their only operand's, perhaps rounded.
 _PASSING = (ops.Convert, ops.Reshape, ops.Bitcast, ops.Transpose, ops.Copy)
@@ -66,6 +66,18 @@ class Chain:
     def column_inputs(self) -> list[Placed]:
         """The inputs of which a step reads one number for each column."""
         return [at for at, axes in self._mapped.items() if axes == ("n",)]
+
+    @cached_property
+    def boxed_columns(self) -> list[Array]:
+        """The column inputs that lie so that the copy engine could fetch them."""
+        found = []
+        for at in self.column_inputs:
+            node = self.space.graph[at.id]
+            type = node.leaves[0].element_type
+            boxed = as_tensor(node.id, node.sizes, at.index, as_expr(self.space.variable("n")))
+            if boxed and not any(boxed.runs) and type.bytes <= REGISTER_BYTES:
+                found.append(Array(at, type, ("n",), 1, boxed))
+        return found
 
     @cached_property
     def _mapped(self) -> dict[Placed, tuple[str, ...]]:
