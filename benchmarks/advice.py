@@ -2,13 +2,12 @@
 
     python -m benchmarks.advice [NAME ...]
 
-What is timed is the program as its author would mend it, from `mistakes.py`, not the experiment's variant.
+What is timed is the program as its author would fix it, from `mistakes.py`, not the experiment's variant.
 xlab's times are its profile's, and XLA's are by the host's clock, so only XLA's differences mean anything.
 A saving is compared with the measurement under the compiler that the finding promises it for.
 """
 
 import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -17,9 +16,10 @@ import jax
 import numpy as np
 
 import xlab
+from benchmarks.arguments import Parser
 from benchmarks.mistakes import MISTAKES
 from xlab.advice.finding import Finding, Pair
-from xlab.frontend.dumps.timing import require_gpu
+from xlab.frontend.dumps import timing
 from xlab.frontend.jax.clock import run_us
 from xlab.runtime.made_up import made_up_on_host
 
@@ -31,28 +31,33 @@ def inputs_for(compiled: xlab.Compilation) -> list[np.ndarray]:
     return [x % 256 if x.dtype.kind == "i" and x.ndim else x for x in made_up_on_host(shapes)]
 
 
+def outlook(finding: Finding | None) -> str:
+    """What the finding says of a gain under XLA."""
+    if not finding or not finding.xla_outlook:
+        return "unknown"
+    return "doubtful" if finding.xla_doubt else "probably"
+
+
 def row(name: str, finding: Finding | None, ours: Pair, theirs: Pair) -> str:
     predicted = (finding and finding.saved_us) or float("nan")
     whose = finding.saved_under if finding else ""
     saved = (theirs if whose == "XLA" else ours).saved
     ratio = saved / predicted
-    says = (
-        "unknown"
-        if not finding or not finding.xla_outlook
-        else "doubtful"
-        if finding.xla_doubt
-        else "probably"
-    )
     mark = " " if 1 / FACTOR <= ratio <= FACTOR else "!"
     return (
         f"{name:20} {whose or '':5} {predicted:9.0f} {saved:9.0f} {ratio:6.2f}{mark}"
         f" {ours.before:8.0f} {ours.after:8.0f} {theirs.before:9.0f} {theirs.after:8.0f}"
-        f" {says:>9} {'yes' if theirs.saves_time else 'no':>5}"
+        f" {outlook(finding):>9} {'yes' if theirs.saves_time else 'no':>5}"
     )
 
 
-def main(names: list[str]) -> None:
-    require_gpu()
+def main() -> None:
+    parser = Parser(__doc__)
+    parser.add_argument("names", nargs="*", default=list(MISTAKES))
+    names = parser.parse_args().names
+    parser.require_known(names, MISTAKES)
+    parser.require_gpu()
+    timing.require_gpu()  # JAX must be able to use it too.
     sides = {(name, mended): MISTAKES[name].side(mended) for name in names for mended in (False, True)}
     with ThreadPoolExecutor() as pool:  # XLA compiles while xlab does.
         lowered = {key: function.lower(*arguments) for key, (function, arguments) in sides.items()}
@@ -79,4 +84,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(MISTAKES))
+    main()

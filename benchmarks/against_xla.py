@@ -8,7 +8,6 @@ device-to-device copies on both sides, so read "wall", the time per call over 20
 "floor" is the time to move the inputs and outputs once. xlab's compile time is from HLO to first result.
 """
 
-import argparse
 import json
 import os
 import sys
@@ -16,6 +15,7 @@ import time
 from pathlib import Path
 
 from benchmarks import jobs, rounds, tables
+from benchmarks.arguments import Parser, positive
 from benchmarks.programs import FAMILIES, PROGRAMS
 from xlab.runtime.card import why_no_gpu
 
@@ -40,8 +40,6 @@ def main() -> int:
         parser.error(f"{unknown[0]} is no file and no program. The programs are {', '.join(PROGRAMS)}.")
     if options.peers and options.small:
         parser.error("the PyTorch peers have no small sizes")
-    if options.workers < 1:
-        parser.error("--workers must be at least 1")
     if problem := why_no_gpu():
         parser.error(f"this benchmark needs a GPU: {problem}")
 
@@ -71,16 +69,12 @@ def main() -> int:
     return any(tables.best_peer(each) is None for each in results.values())
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def _parser() -> Parser:
+    parser = Parser(__doc__)
     add = parser.add_argument
     add("programs", nargs="*", help=f"names, families ({', '.join(FAMILIES)}) or HLO files")
-    add("--peers", action="store_true", help="time PyTorch's ways too, for the programs that have them")
-    add(
-        "--workers", type=int, default=1, help="how many jobs compile side by side, sized for a card of 80 GB"
-    )
+    add("--peers", action="store_true", help="time PyTorch too, for the programs in peers.py")
+    add("--workers", type=positive, default=1, help="how many jobs compile at once, on a card of 80 GB")
     add("--json", type=Path, help="write every figure here, with xlab's profile of each kernel")
     add("--markdown", type=Path, metavar="JSON", help="run nothing, and print an earlier run as tables")
     add("--small", action="store_true", help="use the small sizes, as a quick check")

@@ -7,7 +7,6 @@ It takes the attention and chained families, and `programs/spellings.py`. An err
 is the share that differ. The command fails if any of xlab's errors is more than twice XLA's.
 """
 
-import argparse
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,13 +19,13 @@ import numpy as np
 from jax.extend import core
 
 import xlab
+from benchmarks.arguments import Parser
 from benchmarks.arrays import draw
 from benchmarks.programs import PROGRAMS
 from benchmarks.programs.registry import Program
 from benchmarks.programs.spellings import SPELLINGS
 from benchmarks.side_by_side import times
 from xlab.runtime.arrays import take
-from xlab.runtime.card import attached_card
 from xlab.runtime.trees import flatten
 
 #: Rows as long as in the timed programs, and so few that the reference fits on a card.
@@ -118,16 +117,15 @@ def check(name: str, timed: bool) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = Parser(__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="take only the programs whose names match")
     parser.add_argument("--untimed", action="store_true", help="give the errors alone")
     asked = parser.parse_args()
-    attached_card("the benchmark")
+    parser.require_gpu()
+    if not (names := [name for name in CHAINS if re.search(asked.pattern, name)]):
+        parser.error(f"no name matches. The programs are {', '.join(CHAINS)}.")
     print(f"{'Pairs are xlab/XLA':<30}{'chains':>7}{'µs':>14}   error of each result")
-    failed = [
-        name for name in CHAINS if re.search(asked.pattern, name) and not check(name, not asked.untimed)
-    ]
-    if failed:
+    if failed := [name for name in names if not check(name, not asked.untimed)]:
         raise SystemExit(f"more than twice XLA's error: {', '.join(failed)}")
 
 

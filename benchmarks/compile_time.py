@@ -6,14 +6,11 @@ Each depth is measured in a fresh process that never imports JAX, from HLO text 
 history kept. Kernel code is generated on first use, and is not counted.
 """
 
-import argparse
-import multiprocessing
-import resource
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import xlab
+from benchmarks.arguments import Parser, positive
+from benchmarks.process import in_fresh_process, peak_megabytes
 
 
 def training_step(layers: int) -> str:
@@ -22,11 +19,6 @@ def training_step(layers: int) -> str:
     gpt = PROGRAMS["gpt_grad"]
     dtype, _, *sizes = gpt.large
     return str(xlab.trace(gpt.fn, *(each.spec for each in gpt.args(dtype, layers, *sizes))))
-
-
-def peak_megabytes() -> float:
-    """The most memory that this process has had. Linux counts it in kilobytes, and macOS in bytes."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def measure(text: str, limit: float | None, advice: bool) -> dict[str, float]:
@@ -56,7 +48,8 @@ def measure(text: str, limit: float | None, advice: bool) -> dict[str, float]:
         }
     if advice:
         moves = [each for each in compiled.decisions if each.fused and each.move == "copy"]
-        edge = moves[2 * len(moves) // 3].producer, moves[2 * len(moves) // 3].consumers[0]
+        move = moves[2 * len(moves) // 3]
+        edge = move.producer, move.consumers[0]
         for name, work in {
             "what-if": lambda: compiled.what_if(split=[edge]),
             "advice": compiled.advice,
@@ -72,21 +65,20 @@ def _predicted_us(compiled: xlab.Compilation) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--layers", type=int, nargs="+", default=[12, 120], help="the depths to measure")
+    parser = Parser(__doc__)
+    parser.add_argument("--layers", type=positive, nargs="+", default=[12, 120], help="the depths to measure")
     parser.add_argument("--limit", type=float, help="compile again under this share of the peak memory")
     parser.add_argument("--advice", action="store_true", help="also time a what-if, and advice")
     options = parser.parse_args()
     depths = options.layers
     results = []
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as worker:
-        for layers in depths:
-            text = worker.submit(training_step, layers).result()
-            results.append(worker.submit(measure, text, options.limit, options.advice).result())
-            figures = (f"{name} {value:.{2 * name.endswith(' s')}f}" for name, value in results[-1].items())
-            print(f"{layers} layers: {', '.join(figures)}", flush=True)
+    for layers in depths:
+        text = in_fresh_process(training_step, layers)
+        results.append(in_fresh_process(measure, text, options.limit, options.advice))
+        figures = (
+            f"{name} {value:.{2 if name.endswith(' s') else 0}f}" for name, value in results[-1].items()
+        )
+        print(f"{layers} layers: {', '.join(figures)}", flush=True)
     if len(depths) > 1:
         growth = results[-1]["passes CPU s"] / results[0]["passes CPU s"]
         print(f"{depths[-1] / depths[0]:.0f} times the layers take {growth:.1f} times the CPU time")

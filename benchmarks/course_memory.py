@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.arguments import Parser
 from tests.browser.lab import ROOT, Lab, chromium, watched_page
 from tests.notebooks.running import LESSONS, lacking, read
 from tests.servers import private_jupyter, serving
@@ -34,6 +35,7 @@ def megabytes(folder: str) -> float:
 
 
 def main() -> None:
+    Parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder, chromium() as browser, watched_page(browser) as (page, _):
         home = shutil.copytree(ROOT / "notebooks", Path(folder), dirs_exist_ok=True)
         environment = os.environ | private_jupyter(home)

@@ -11,7 +11,6 @@ Each program gets a fresh kernel. Times are taken in the page, up to the frame i
 With a GPU, softmax is also split at its exponential, and timed up to the measurement of both variants.
 """
 
-import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -19,6 +18,8 @@ from statistics import median
 
 from playwright.sync_api import Locator
 
+from benchmarks.arguments import Parser
+from benchmarks.programs import PROGRAMS
 from tests.browser.lab import Notebook, chromium, jupyter_lab, open_tab, settled, watched_page
 
 COMPILE = """
@@ -57,7 +58,7 @@ def measure(notebook: Notebook, name: str, folder: Path) -> dict[str, str]:
         "step change": f"median {median(steps):.0f} ms, slowest {max(steps):.0f} ms, of {len(steps)}",
     }
 
-    button = _flip(open_tab(explorer, "Fusion"))
+    button = _first_flip(open_tab(explorer, "Fusion"))
     predicted = 'text(".xlab-edits").includes("Undo") && text(".xlab-head").includes("predicted")'
     figures["what-if"] = f"{timed(button, predicted):.0f} ms"
 
@@ -72,31 +73,34 @@ def measure_on_the_card(notebook: Notebook) -> str | None:
     notebook.run(COMPILE.format(name="softmax"))
     explorer = open_tab(notebook.explorer("c"), "Fusion")
     exponential = explorer.locator(".xlab-node", has_text="exponential").get_attribute("data-id")
-    button = _flip(explorer, explorer.locator(f'[data-value="{exponential}"]').last)
+    button = _flip_of(explorer, explorer.locator(f'[data-value="{exponential}"]').last)
     ms = timed(button, '/measured on|needs a GPU/.test(text(".xlab-head"))')
     figures = settled(explorer).locator(".xlab-head .xlab-changes").all_inner_texts()
     return f"{ms:.0f} ms: {' '.join(' '.join(figures).split())}" if "measured" in figures[-1] else None
 
 
-def _flip(explorer: Locator, link: Locator | None = None) -> Locator:
-    """Select an edge, by default the costliest that can be fused or a reduction's, and give its button."""
-    for listed in explorer.locator(".xlab-side .xlab-item").all() if link is None else ():
+def _first_flip(explorer: Locator) -> Locator:
+    """The button of the costliest edge that can be fused, or else of an edge that leaves a reduction."""
+    for listed in explorer.locator(".xlab-side .xlab-item").all():
         listed.click()
         if settled(explorer).locator(".xlab-primary").count():
             return explorer.locator(".xlab-primary")
     reduction = explorer.locator(".xlab-reduction").first.get_attribute("data-id")
-    link = link or explorer.locator(f'[data-value="{reduction}"]').first
+    return _flip_of(explorer, explorer.locator(f'[data-value="{reduction}"]').first)
+
+
+def _flip_of(explorer: Locator, link: Locator) -> Locator:
+    """Select an edge in the graph, and give its button: "Split here" or "Fuse anyway"."""
     for event in ("pointerdown", "pointerup"):
         link.dispatch_event(event)
     return settled(explorer).locator(".xlab-primary")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = Parser(__doc__)
     parser.add_argument("programs", nargs="*", default=["layernorm_grad", "gpt_grad"])
     names = parser.parse_args().programs
+    parser.require_known(names, PROGRAMS)
     with tempfile.TemporaryDirectory() as folder, chromium() as browser, jupyter_lab(Path(folder)) as lab:
         for name in [*names, None]:
             with watched_page(browser) as (page, problems):

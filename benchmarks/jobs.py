@@ -1,4 +1,4 @@
-"""What the benchmark's jobs need of the card and of the clock, and so the order in which they start."""
+"""The jobs of `against_xla`: the GPU memory and the time that each needs, and which start first."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from benchmarks.programs import FAMILIES, PROGRAMS
 from benchmarks.rounds import Job
 
 MODELS = ("llama_grad", "llama_decode", "gpt_grad", "resnet50_grad")
-#: The cases of `benchmarks.peers`, which only a worker imports.
+#: The programs that `benchmarks.peers` has. They are listed again here, since importing it takes PyTorch.
 WITH_PEERS = (
     *(name for name, each in PROGRAMS.items() if each.family in ("attention", "chained")),
     *MODELS, "mean_and_variance", "batchnorm_relu", "fp8_matmul", "conv_nchw", "depthwise_7x7", "top_50",

@@ -9,12 +9,9 @@ A call's cost is the wall time for each of 2,000 queued calls of a program whose
 the least of five rounds.
 """
 
-import argparse
-import multiprocessing
 import os
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -24,8 +21,9 @@ os.environ["XLAB_CACHE_DIR"] = ""
 os.environ["CUDA_CACHE_DISABLE"] = "1"
 
 import xlab
+from benchmarks.arguments import Parser
+from benchmarks.process import in_fresh_process
 from xlab.runtime.arrays import take
-from xlab.runtime.card import why_no_gpu
 
 CALLS, ROUNDS = 2000, 5
 PROGRAMS = ("llama_decode", "gated_recurrence", "resnet50_grad")
@@ -91,21 +89,16 @@ def _call_us(call: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = Parser(__doc__)
     parser.add_argument("programs", nargs="*", default=list(PROGRAMS), help="names or HLO files")
     options = parser.parse_args()
-    if problem := why_no_gpu():
-        parser.error(f"this benchmark needs a GPU: {problem}")
+    parser.require_gpu()
     jobs = [partial(call_cost, 2), partial(call_cost, 16)]
     for job in jobs + [partial(first_result, name) for name in options.programs]:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
-            done = worker.submit(job)
-            print(
-                f"{job.args[0]} failed: {done.exception()!r}" if done.exception() else done.result(),
-                flush=True,
-            )
+        try:
+            print(in_fresh_process(job), flush=True)
+        except Exception as error:
+            print(f"{job.args[0]} failed: {error!r}", flush=True)
 
 
 if __name__ == "__main__":

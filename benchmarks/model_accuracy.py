@@ -12,7 +12,6 @@ changes in the same direction.
 Workers compile side by side, and take turns on the card.
 """
 
-import argparse
 import gc
 import json
 import multiprocessing
@@ -27,17 +26,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from xlab.runtime.made_up import made_up_on_card
-
 os.environ["JAX_PLATFORMS"] = "cpu"  # JAX only traces here
 os.environ["TQDM_DISABLE"] = "1"
 
 import numpy as np
 
 import xlab
+from benchmarks.arguments import Parser, positive
 from benchmarks.programs import PROGRAMS, Arg
 from xlab.analysis.control_flow import launching_computations
-from xlab.runtime.card import attached_card, why_no_gpu
+from xlab.runtime.card import attached_card
+from xlab.runtime.made_up import made_up_on_card
 from xlab.runtime.profiler import time_whole
 from xlab.runtime.stopwatch import Stopwatch
 
@@ -55,20 +54,16 @@ _turn: Any = None
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = Parser(__doc__)
     parser.add_argument("programs", nargs="*", help=f"names or families ({', '.join(DRAWS)})")
     parser.add_argument("--json", type=Path, help="write every kernel's plan and times, and every flip, here")
     parser.add_argument("--small", action="store_true", help="use the small sizes, as a quick check")
     parser.add_argument(
-        "--workers", type=int, default=min(os.cpu_count() or 1, 15), help="how many processes"
+        "--workers", type=positive, default=min(os.cpu_count() or 1, 15), help="how many processes"
     )
     options = parser.parse_args()
-    if unknown := [each for each in options.programs if each not in (*PROGRAMS, *DRAWS)]:
-        parser.error(f"{unknown[0]} is no program. The programs are {', '.join(PROGRAMS)}.")
-    if problem := why_no_gpu():
-        parser.error(f"this benchmark needs a GPU: {problem}")
+    parser.require_known(options.programs, (*DRAWS, *PROGRAMS))
+    parser.require_gpu()
     wanted = options.programs or PROGRAMS
     names = [name for name, each in PROGRAMS.items() if name in wanted or each.family in wanted]
     names.sort(key=lambda name: DRAWS[PROGRAMS[name].family])  # the slow ones first
@@ -85,6 +80,15 @@ def main() -> int:
 
 def report(results: Sequence[Result]) -> Iterator[str]:
     programs = {each["name"]: each for each in results if "kernels" in each}
+    yield from _kernel_errors(programs)
+    yield from _flip_directions(programs, [x for x in results if "edge" in x and x["name"] in programs])
+    yield from (f"{each['name']} FAILED: {each['failure']}" for each in results if "failure" in each)
+    if first := next(iter(programs.values()), None):
+        yield f"On {first['card']}, predicted for {first['target']}."
+
+
+def _kernel_errors(programs: dict[str, Result]) -> Iterator[str]:
+    """A model's layers repeat their kernels. Those count once among the distinct ones."""
     kernels = [x | {"program": name} for name, each in programs.items() for x in each["kernels"]]
     kernels = [each for each in kernels if each["measured_us"]]
     alike: dict[tuple, Result] = {}
@@ -106,7 +110,8 @@ def report(results: Sequence[Result]) -> Iterator[str]:
             close = np.mean(np.less_equal(errors, 0.4))
             yield f"{label:<22} {len(errors):>6} {median:>13.1%} {high:>16.1%} {close:>11.1%}"
 
-    flips = [each for each in results if "edge" in each and each["name"] in programs]
+
+def _flip_directions(programs: dict[str, Result], flips: Sequence[Result]) -> Iterator[str]:
     verdicts: dict[str, list[bool]] = {"all": [], "fuse": [], "split": []}
     for each in flips:
         predicted, measured = (each[key] / programs[each["name"]][key] - 1 for key in _TIMES)
@@ -120,8 +125,6 @@ def report(results: Sequence[Result]) -> Iterator[str]:
     for kind, right in verdicts.items():
         if right:
             yield f"  {kind}: the direction is right for {sum(right)} of {len(right)} ({np.mean(right):.0%})"
-    yield from (f"{each['name']} FAILED: {each['failure']}" for each in results if "failure" in each)
-    yield from (f"On {each['card']}, predicted for {each['target']}." for each in list(programs.values())[:1])
 
 
 def _error(kernel: Result) -> float:
@@ -140,9 +143,9 @@ def _start(turn: Any) -> None:
 def _attempt(job: tuple[str, bool, str | None, int]) -> Result | None:
     name, small, kind, number = job
     try:
-        return (
-            _flip(name, small, kind, number) if kind else _measure(name, small, _compiled(name, small), True)
-        )
+        if kind:
+            return _flip(name, small, kind, number)
+        return _measure(name, small, _compiled(name, small), per_kernel=True)
     except Exception as error:
         return {"name": name, "failure": f"{kind or 'profile'} {number}: {error!r}"[:300]}
 
@@ -155,7 +158,7 @@ def _flip(name: str, small: bool, kind: str, number: int) -> Result | None:
         flipped = _compiled(name, small).what_if(**{kind: [edges[number]]})
     except xlab.InvalidInputError:  # Not every edge can be flipped.
         return None
-    return _measure(name, small, flipped, False) | {"kind": kind, "edge": edges[number]}
+    return _measure(name, small, flipped, per_kernel=False) | {"kind": kind, "edge": edges[number]}
 
 
 @cache

@@ -6,20 +6,13 @@ The model is Llama 3's, from `transformers`, in bf16 on the meta device, and the
 `--train` adds the loss and the backward pass. Times and memory are running totals, and include the imports.
 """
 
-import argparse
-import time
-
 import xlab
-from benchmarks.compile_time import peak_megabytes
+from benchmarks.arguments import Parser
+from benchmarks.process import running_totals
 
 
 def measure(is_training: bool) -> None:
-    started = time.perf_counter()
-
-    def reached(what: str) -> None:
-        wall, cpu = time.perf_counter() - started, time.process_time()
-        print(f"{what:<44}{wall:6.1f} s{cpu:6.1f} s of CPU{peak_megabytes():6.0f} MB", flush=True)
-
+    reached = running_totals()
     import torch
     import transformers
 
@@ -42,10 +35,8 @@ def measure(is_training: bool) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--train", action="store_true")
+    parser = Parser(__doc__)
+    parser.add_argument("--train", action="store_true", help="add the loss and the backward pass")
     measure(parser.parse_args().train)
 
 

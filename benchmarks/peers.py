@@ -1,6 +1,6 @@
 """The programs as a PyTorch user who wants speed writes them, at their benchmark sizes, and their timer.
 
-Each case lists its ways of doing the work. ResNet-50 needs `torchvision`.
+A case gives the ways in which PyTorch can run its program, by name. ResNet-50 needs `torchvision`.
 """
 
 from collections.abc import Callable
@@ -33,6 +33,7 @@ def case(make: Callable[[], Ways]) -> None:
 
 
 def R(*shape: int, dtype: torch.dtype = bf16, grad: bool = False) -> Tensor:
+    """A random tensor on the GPU."""
     return torch.randn(shape, device="cuda").to(dtype).requires_grad_(grad)
 
 
@@ -76,6 +77,7 @@ def flex(
 
 
 def plain(fn: Callable, *args: Tensor) -> Ways:
+    """A function as it is written, and compiled."""
     f = torch.compile(fn)
     return {"eager": lambda: fn(*args), "torch.compile": lambda: f(*args)}
 
@@ -127,7 +129,6 @@ def window_attention() -> Ways:
 
 @case
 def softcap_alibi_attention() -> Ways:
-
     def score(s: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
         return 30 * torch.tanh(s / 30) - torch.exp2(-8.0 * (h + 1) / 16) * (i - j)
 
@@ -137,10 +138,8 @@ def softcap_alibi_attention() -> Ways:
 @case
 def padded_attention() -> Ways:
     lengths = torch.randint(288, 578, (64,), device="cuda")
-    qkv, mask = (
-        heads(64, 577, 12, 12, 64),
-        (torch.arange(577, device="cuda") < lengths[:, None])[:, None, None],
-    )
+    qkv = heads(64, 577, 12, 12, 64)
+    mask = (torch.arange(577, device="cuda") < lengths[:, None])[:, None, None]
     return sdpa(*qkv, attn_mask=mask) | flex(*qkv, lambda b, h, i, j: j < lengths[b], batch=64)
 
 
@@ -182,11 +181,8 @@ def project_and_norm() -> Ways:
 
 @case
 def fp8_matmul() -> Ways:
-    x, w, one = (
-        R(8192, 8192, dtype=torch.float8_e4m3fn),
-        R(8192, 8192, dtype=torch.float8_e4m3fn),
-        torch.ones((), device="cuda"),
-    )
+    x, w = (R(8192, 8192, dtype=torch.float8_e4m3fn) for _ in range(2))
+    one = torch.ones((), device="cuda")
     return {"_scaled_mm": lambda: torch._scaled_mm(x, w.T, one, one, out_dtype=bf16)}
 
 
@@ -260,13 +256,8 @@ def llama(
         g1, wq, wk, wv, wo, g2, gate, up, down = weights[9 * layer : 9 * layer + 9]
         h = rmsnorm(x, g1)
         q, k, v = ((h @ w).view(*tokens.shape, -1, 2 * len(frequency)) for w in (wq, wk, wv))
-        x = (
-            x
-            + attention(layer, *(t.transpose(1, 2) for t in (rotate(q), rotate(k), v)))
-            .transpose(1, 2)
-            .reshape(x.shape)
-            @ wo
-        )
+        mixed = attention(layer, *(t.transpose(1, 2) for t in (rotate(q), rotate(k), v)))
+        x = x + mixed.transpose(1, 2).reshape(x.shape) @ wo
         h = rmsnorm(x, g2)
         x = x + (F.silu(h @ gate) * (h @ up)) @ down
     return x @ head
@@ -274,11 +265,8 @@ def llama(
 
 @case
 def llama_grad() -> Ways:
-    weights, tokens, frequency = (
-        llama_weights(4, 2048, 128, 5632, 32000, True),
-        torch.randint(32000, (2, 4096), device="cuda"),
-        R(64, dtype=f32),
-    )
+    weights = llama_weights(4, 2048, 128, 5632, 32000, grad=True)
+    tokens, frequency = torch.randint(32000, (2, 4096), device="cuda"), R(64, dtype=f32)
 
     def causal(_: int, *qkv: Tensor) -> Tensor:
         return F.scaled_dot_product_attention(*qkv, is_causal=True, enable_gqa=True)
@@ -297,11 +285,8 @@ def llama_grad() -> Ways:
 
 @case
 def llama_decode() -> Ways:
-    weights, tokens, frequency = (
-        llama_weights(16, 2048, 64, 8192, 128256),
-        torch.randint(128256, (1, 1), device="cuda"),
-        R(32, dtype=f32),
-    )
+    weights = llama_weights(16, 2048, 64, 8192, 128256)
+    tokens, frequency = torch.randint(128256, (1, 1), device="cuda"), R(32, dtype=f32)
     cache, at = [R(1, 8, 2049, 64) for _ in range(32)], torch.tensor([2048], device="cuda")
 
     def cached(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -344,11 +329,8 @@ def gpt_grad() -> Ways:
         for i in range(0, len(weights), 8):
             g1, b1, qkv, out, g2, b2, up, down = weights[i : i + 8]
             q, k, v = (p.view(8, 1024, 12, 64).transpose(1, 2) for p in (norm(x, g1, b1) @ qkv).chunk(3, -1))
-            x = (
-                x
-                + F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).reshape(8, 1024, d)
-                @ out
-            )
+            mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+            x = x + mixed.transpose(1, 2).reshape(8, 1024, d) @ out
             x = x + F.gelu(norm(x, g2, b2) @ up, approximate="tanh") @ down
         return F.cross_entropy((x @ table.T).float().flatten(0, 1), tokens.roll(-1, 1).flatten())
 

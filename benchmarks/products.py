@@ -6,6 +6,7 @@ Both get the same random inputs, and the generated kernel's result is checked ag
 slows as it warms, so they are timed in the order library, generated, generated, library.
 """
 
+import math
 import multiprocessing
 import statistics
 import sys
@@ -14,6 +15,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import xlab
+from benchmarks.arguments import Parser
 from xlab.cost.targets import Target
 from xlab.emitters.matmul.plan import MatmulPlan
 from xlab.passes.context import Context
@@ -25,7 +27,7 @@ from xlab.tuning.product_probes import dot
 from xlab.tuning.trials import Bench, runner_of
 
 SQUARES = {"4096": dot(4096, 4096, 4096), "8192": dot(8192, 8192, 8192)}
-#: Each is m, n, k and the operands that run along K. GPT-2 is the small one, and Llama is 3 with 8B weights.
+#: Each is m, n, k and the operands that are contiguous along K. The models are GPT-2 small and Llama 3 8B.
 MODELS = {
     "gpt2_qkv": dot(8192, 2304, 768),
     "gpt2_down": dot(8192, 768, 3072),
@@ -78,7 +80,7 @@ def measure(name: str, turn: AbstractContextManager[object]) -> Row:
         timings = [bench.time(each) for each in (theirs, ours, ours, theirs)]
         del bench
         cupy.get_default_memory_pool().free_all_blocks()
-    us, plan = [each.measured_us or 0 for each in timings], ours.kernels[0].plan
+    us, plan = [each.measured_us or math.nan for each in timings], ours.kernels[0].plan
     assert isinstance(plan, MatmulPlan)
     is_right = not any(each.problem for each in timings)
     return Row(
@@ -86,13 +88,13 @@ def measure(name: str, turn: AbstractContextManager[object]) -> Row:
     )
 
 
-def main(names: list[str]) -> None:
-    if unknown := set(names) - set(PRODUCTS):
-        sys.exit(f"There is no product called {min(unknown)}. They are: {', '.join(PRODUCTS)}.")
-    try:
-        print(attached_card("the benchmark").name)
-    except xlab.Error as error:
-        sys.exit(str(error))
+def main() -> None:
+    parser = Parser(__doc__)
+    parser.add_argument("names", nargs="*", default=list(PRODUCTS))
+    names = parser.parse_args().names
+    parser.require_known(names, PRODUCTS)
+    parser.require_gpu()
+    print(attached_card("the benchmark").name)
     print(f"{'':22}{'predicted µs':>13}{'generated µs':>13}{'cuBLASLt µs':>13}{'speed':>7}  schedule")
     rows, spawning = {}, multiprocessing.get_context("spawn")
     with spawning.Manager() as manager, ProcessPoolExecutor(mp_context=spawning) as pool:
@@ -107,4 +109,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(PRODUCTS))
+    main()

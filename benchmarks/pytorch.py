@@ -10,7 +10,6 @@ everything runs.
 Each model and compiler has a process of its own. They compile side by side, and are timed one at a time.
 """
 
-import argparse
 import json
 import math
 import statistics
@@ -25,6 +24,7 @@ import torch
 import transformers
 
 from benchmarks import rounds, timeline
+from benchmarks.arguments import Parser, positive
 from xlab.api.torch_backend import backend
 
 WARM_UP_STEPS, TIMED_STEPS, REPEATS = 6, 10, 3
@@ -75,7 +75,7 @@ class Training:
         self._optimizer = torch.optim.AdamW(self.model.parameters(), 1e-4, fused=True)
 
     def gradients(self) -> torch.Tensor:
-        """Gives the loss."""
+        """The forward and the backward pass. Gives the loss."""
         self.model.zero_grad()
         with torch.autocast("cuda", torch.bfloat16):
             loss = self._fast(**self._batch).loss
@@ -130,22 +130,22 @@ def describe(result: rounds.Result) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = Parser(__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
-    parser.add_argument("--small", action="store_true")
-    parser.add_argument("--workers", type=int, default=6, help="how many processes compile at once")
+    parser.add_argument("--small", action="store_true", help="use two layers, as a quick check")
+    parser.add_argument("--workers", type=positive, default=6, help="how many processes compile at once")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for each process to compile")
     parser.add_argument("--json", type=Path, help="write the results here, with each kernel's time")
     options = parser.parse_args()
+    parser.require_known(options.models, MODELS)
+    parser.require_gpu()
     jobs = [
-        rounds.Job(name, is_peer, 0, GIGABYTES, options.timeout, is_training=True)
+        rounds.Job(name, is_peer, rank=0, gigabytes=GIGABYTES, timeout_s=options.timeout, is_training=True)
         for name in options.models
         for is_peer in (False, True)
     ]
     results: dict[str, dict[str, rounds.Result]] = {name: {} for name in options.models}
-    for job, result in rounds.run(jobs, options.workers, options.small, False):
+    for job, result in rounds.run(jobs, options.workers, options.small, per_kernel=False):
         results[job.name][side := "Inductor" if job.is_peer else "xlab"] = result
         print(f"{job.name:9} {side:9} {describe(result)}", flush=True)
     if options.json:

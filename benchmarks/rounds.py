@@ -54,7 +54,7 @@ class Worker:
             self._pipe.send(True)
 
     def answer(self) -> Result | bool:
-        """A result, or else the worker waits for its turn and says whether it is a large one."""
+        """Its result. Or, from a worker that now waits for its turn, whether it will need much memory."""
         try:
             if self._pipe.poll(max(self._deadline - time.monotonic(), 0)):
                 return self._pipe.recv()

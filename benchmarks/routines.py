@@ -6,6 +6,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 
 import xlab
+from benchmarks.arguments import Parser
 
 #: Each function, and the sizes of the arguments that it is timed on.
 FUNCTIONS = {
@@ -30,6 +31,9 @@ def argument(sizes: tuple[int, ...]) -> np.ndarray:
 
 
 def main() -> None:
+    parser = Parser(__doc__)
+    parser.parse_args()
+    parser.require_gpu()
     print(f"{'':32}{'routine':24}{'predicted µs':>14}{'measured µs':>14}")
     for name, (function, cases) in FUNCTIONS.items():
         for x in map(argument, cases):

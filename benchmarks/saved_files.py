@@ -5,18 +5,18 @@
 Kernel code is generated beforehand, and is not counted. Times are the processor's.
 """
 
-import argparse
 import tempfile
 import time
 from pathlib import Path
 
 import xlab
+from benchmarks.arguments import Parser, positive
 from benchmarks.compile_time import training_step
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=12)
+    parser = Parser(__doc__)
+    parser.add_argument("--layers", type=positive, default=12)
     module = xlab.parse(training_step(parser.parse_args().layers))
     compiled = xlab.compile(module, xlab.Options(target="h100"))
     compiled.ir("ptx")

@@ -49,7 +49,8 @@ def _xlab_and_xla(name: str, small: bool, per_kernel: bool) -> Callable[..., dic
     from benchmarks.side_by_side import measure
 
     def warm_up_and_measure(take_turn: Callable[..., None]) -> dict[str, Any]:
-        measure("bias_gelu", True, False, lambda large=False: None)  # Starting the tools is no compile time.
+        # A small program goes first, so that starting XLA, LLVM and CUPTI is not counted as compile time.
+        measure("bias_gelu", True, False, lambda large=False: None)
         return measure(name, small, per_kernel, take_turn)
 
     return warm_up_and_measure

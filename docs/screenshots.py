@@ -166,7 +166,7 @@ def advice_scene(notebook):
 
 
 def mesh_scene(notebook):
-    notebook.run("from benchmarks.sharded import two_axes\nstep, arguments = two_axes(128)")
+    notebook.run("from benchmarks.programs.sharded import two_axes\nstep, arguments = two_axes(128)")
     explorer = open_tab(notebook.explorer("xlab.explore(step, *arguments)"), "Mesh")
     explorer.locator("tr.xlab-costed", has_text="all-gather").first.click()
     return explorer

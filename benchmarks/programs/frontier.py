@@ -80,7 +80,6 @@ def narrow_mlp(x: Array, *layers: Array) -> Array:
 
 @program(lambda n, m, d: [A(bf16, n, d), A(bf16, m, d)], (21, 75, 16), (16384, 65536, 128), "chained")
 def nearest_distance(x: Array, y: Array) -> Array:
-
     def squares(a: Array) -> Array:
         return jnp.square(a.astype(f32)).sum(1)
 
@@ -169,7 +168,6 @@ def gaussian_process(x: Array, y: Array) -> Array:
 
 @program(lambda b, t, d: [A(f32, b, t, d)] * 2, (2, 37, 5), (8, 4096, 2048), "library")
 def gated_recurrence(gate: Array, x: Array) -> Array:
-
     def step(early: tuple[Array, ...], late: tuple[Array, ...]) -> tuple[Array, ...]:
         return (early[0] * late[0], late[0] * early[1] + late[1])
 

@@ -68,7 +68,6 @@ def llama(
 )
 def llama_grad(tokens: Array, frequency: Array, *weights: Array) -> tuple[Array, ...]:
     def loss(weights: tuple[Array, ...]) -> Array:
-
         def causal(_: int, *qkv: Array) -> Array:
             return attend(*qkv, is_causal=True)
 
@@ -110,7 +109,6 @@ def resnet_blocks(width: int, depths: tuple[int, ...]) -> Iterator[tuple[int, in
 
 
 def resnet_args(n: int, side: int, width: int, depths: tuple[int, ...]) -> list[Arg]:
-
     def normed(k: int, i: int, o: int, gain: float = 1.0) -> list[Arg]:
         return [W(bf16, k, k, i, o), A(f32, o, scale=gain, positive=True), A(f32, o)]
 

@@ -6,7 +6,7 @@ import pytest
 from jax.sharding import NamedSharding
 
 import xlab
-from benchmarks.sharded import accidental_gather, arg, fully_sharded, mesh
+from benchmarks.programs.sharded import accidental_gather, arg, fully_sharded, mesh
 from tests.frontend.dumps.samples import opened
 
 ON = mesh(data=8)

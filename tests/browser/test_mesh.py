@@ -10,7 +10,7 @@ from tests.frontend.dumps.samples import opened
 pytestmark = pytest.mark.browser
 
 SHARDED = """
-from benchmarks.sharded import accidental_gather
+from benchmarks.programs.sharded import accidental_gather
 
 function, arguments = accidental_gather(128)
 sharded = xlab.explore(function, *arguments)

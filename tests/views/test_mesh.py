@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xlab
-from benchmarks.sharded import halo_stencil, two_axes
+from benchmarks.programs.sharded import halo_stencil, two_axes
 from tests.frontend.dumps.samples import opened
 from xlab.hlo.sharding.specs import read_spec, sharding_of
 from xlab.views.session import Session

@@ -10,7 +10,7 @@ import pytest
 from jax import P, lax
 
 import xlab
-from benchmarks import sharded
+from benchmarks.programs import sharded
 from tests.passes.sharding.test_partitioner import MESH, X, explore
 from xlab.cost.targets import DEFAULT_TARGET
 from xlab.passes.context import Context

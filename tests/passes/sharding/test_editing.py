@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
 import xlab
-from benchmarks.sharded import arg, draw, ring_matmul
+from benchmarks.programs.sharded import arg, draw, ring_matmul
 
 P = jax.P
 

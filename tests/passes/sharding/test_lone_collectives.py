@@ -6,7 +6,7 @@ import pytest
 from jax import lax
 
 import xlab
-from benchmarks.sharded import arg, mesh
+from benchmarks.programs.sharded import arg, mesh
 
 
 def local(x):

@@ -10,24 +10,25 @@ import numpy as np
 import pytest
 
 import xlab
-from benchmarks import sharded
+from benchmarks.programs import sharded
+from benchmarks.sharded import ratios
 from xlab.runtime.card import why_no_gpu
 
 #: The other three are the same model as two_axes, and as slow to simulate.
-SIMULATED = list(sharded.PROGRAMS)[3:]
+SIMULATED = list(sharded.SHARDED)[3:]
 
 
 @pytest.fixture(scope="module")
 def from_jax(tmp_path_factory):
     path = tmp_path_factory.mktemp("sharded") / "results.npz"
     command = [sys.executable, "-m", "benchmarks.sharded", "--results", str(path)]
-    subprocess.run(command, check=True, cwd=Path(sharded.__file__).parents[1])
+    subprocess.run(command, check=True, cwd=Path(sharded.__file__).parents[2])
     return dict(np.load(path))
 
 
 @cache
 def compiled(name):
-    function, args = sharded.PROGRAMS[name](1)
+    function, args = sharded.SHARDED[name](1)
     return xlab.explore(function, *args), sharded.draw(args)
 
 
@@ -37,7 +38,7 @@ def check(results, name, from_jax):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max(), strict=True)
 
 
-@pytest.mark.parametrize("name", sharded.PROGRAMS)
+@pytest.mark.parametrize("name", sharded.SHARDED)
 def test_on_the_interpreter(name, from_jax):
     c, arrays = compiled(name)
     for module in (c.steps[0].before, c.steps[-1].after):
@@ -52,11 +53,11 @@ def test_on_the_simulator(name, from_jax):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(bool(why_no_gpu()), reason="needs a GPU")
-@pytest.mark.parametrize("name", sharded.PROGRAMS)
+@pytest.mark.parametrize("name", sharded.SHARDED)
 def test_on_one_gpu(name, from_jax):
     import cupy
 
-    function, args = sharded.PROGRAMS[name](1)
+    function, args = sharded.SHARDED[name](1)
     with jax.default_matmul_precision("highest"):
         c, arrays = xlab.explore(function, *args), sharded.draw(args)
     check(c.run(*arrays, on="gpu"), name, from_jax)
@@ -66,7 +67,7 @@ def test_on_one_gpu(name, from_jax):
 
 @pytest.mark.parametrize("name", SIMULATED)
 def test_no_more_is_moved_than_by_xla(name):
-    assert 0 < sharded.ratios(name)[0] <= 1
+    assert 0 < ratios(name)[0] <= 1
 
 
 def test_the_costliest_collective_names_the_reshape_that_forced_it():

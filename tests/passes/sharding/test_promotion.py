@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import xlab
-from benchmarks.sharded import arg, mesh
+from benchmarks.programs.sharded import arg, mesh
 from xlab.hlo.sharding.collectives import Collective
 from xlab.hlo.types import element_type
 from xlab.libraries.nccl import reduction_for

@@ -6,7 +6,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec as P
 
-from benchmarks.sharded import arg, mesh, mlp, mlp_step
+from benchmarks.programs.sharded import arg, mesh, mlp, mlp_step
 
 
 def data_parallel():

@@ -58,7 +58,7 @@ def test_programs_that_differ_in_one_constant_are_refused_and_the_ranks_can_go_o
 
 
 def test_a_loop_that_goes_differently_on_one_rank():
-    from benchmarks.sharded import draw
+    from benchmarks.programs.sharded import draw
     from tests.runtime.ranks.programs import diverging
 
     function, args, _ = diverging()

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import xlab
-from benchmarks.sharded import draw, mesh, mlp, mlp_step
+from benchmarks.programs.sharded import draw, mesh, mlp, mlp_step
 from tests.passes.sharding.random_programs import Generator
 from tests.runtime.ranks import programs
 from xlab.runtime.ranks import team
