@@ -10,8 +10,9 @@ import xlab
 from tests.emitters.check import PLACES
 from xlab.api import compiling
 from xlab.libraries.cudnn import plan
-from xlab.libraries.cudnn.call import is_installed
+from xlab.libraries.cudnn.call import NoEngineError, is_installed
 from xlab.record.autotuning import Timing
+from xlab.runtime.runner import Runner
 from xlab.tuning import autotuner
 from xlab.views.session import Session
 
@@ -175,6 +176,24 @@ def test_a_saved_file_opens_and_runs_without_the_library(monkeypatch, tmp_path):
     opened = xlab.load_history(tmp_path / "layer.xlab")
     assert [each.emitter for each in opened.kernels] == ["library"]
     check(opened, lambda x, w, b, z: jax.nn.relu(convolve(x, w) + b), arrays(*LAYER), "simulator")
+
+
+def test_generated_kernels_run_where_the_library_has_no_engine(monkeypatch):
+    def run_on_a_card_with_no_engines(runner, given, on, run=Runner.run):
+        if graphs(runner):
+            raise NoEngineError("cuDNN has no engine")
+        return run(runner, given, "simulator")
+
+    monkeypatch.setattr(plan, "predict_us", lambda graph, target: 0.1)
+    monkeypatch.setattr(Runner, "run", run_on_a_card_with_no_engines)
+    chosen, given = layer(True, monkeypatch), arrays(*LAYER)
+    with pytest.warns(UserWarning, match="no engine .* generated kernels") as warned:
+        first, second = (chosen.run(*given, on="gpu") for _ in range(2))
+    assert len(warned) == 1 and graphs(chosen)
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_array_equal(first, layer(False, monkeypatch).run(*given))
+    with pytest.raises(NoEngineError):
+        chosen.what_if(library=chosen.kernels).run(*given, on="gpu")
 
 
 def test_the_product_tab_offers_the_other_way(monkeypatch):

@@ -14,6 +14,7 @@ from typing import Any
 from xlab.advice.adviser import Adviser
 from xlab.api.advice import adviser_of
 from xlab.api.history import History
+from xlab.cost.targets import with_cudnn
 from xlab.errors import Error, InvalidInputError
 from xlab.export import dumping
 from xlab.frontend.jax.pytrees import TracedArguments
@@ -21,6 +22,7 @@ from xlab.frontend.tracing import torch_call
 from xlab.hlo.arguments import check_arguments, check_arrays
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Module
+from xlab.libraries.cudnn.call import NoEngineError
 from xlab.libraries.library import LibraryPlan
 from xlab.libraries.registry import library_named
 from xlab.options import Options
@@ -56,6 +58,8 @@ class Compilation(History):
     """A history that can also run, be timed, and be compiled again another way. `compile` makes one."""
 
     _dump: dumping.Dump | None = None
+    #: What runs on the GPU in its place, once cuDNN has refused one of its calls.
+    _fallback: Compilation | None = None
 
     def __init__(
         self, module: Module, context: Context, pipeline: Pipeline, resume: Sequence[Step] = ()
@@ -133,12 +137,26 @@ class Compilation(History):
 
     def _run(self, arguments: list[Any], on: Place | None) -> list[Any]:
         place, runner, call = choose_place(on), self._runnable(), torch_call(self._record.module)
+        if self._fallback and place == "gpu":
+            return self._fallback._run(arguments, place)
         dump = self._dump if self.options.dump_hlo_snapshots else None
         before = to_host(arguments) if dump else []  # The run may overwrite those that were donated.
-        results = run_on_tensors(runner, arguments, place) if call else runner.run(arguments, place)
+        try:
+            results = run_on_tensors(runner, arguments, place) if call else runner.run(arguments, place)
+        except NoEngineError as error:  # Calls are prepared before any launch, so no argument has changed.
+            if self.options.library or self._own_passes() or not self._context.target.has_cudnn:
+                raise
+            warnings.warn(f"{error} to see the generated kernels that run instead", stacklevel=3)
+            self._fallback = self._without_cudnn()
+            return self._fallback._run(arguments, place)
         if dump:
             dump.write_run(before, to_host(results), place)
         return call.in_logical_order(results) if call else results
+
+    def _without_cudnn(self) -> Compilation:
+        options = replace(self.options, use_cudnn=False, dump_autotune_results_to=None)
+        context = Context(options, with_cudnn(self._context.target, False))
+        return Compilation(self._record.module, context, self._pipeline)
 
     def __call__(self, *arguments: Any, on: Place | None = None, **keywords: Any) -> Any:
         """Run as the function would: give its own pytree, and store what it changes in its arguments.

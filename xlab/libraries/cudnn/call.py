@@ -59,6 +59,10 @@ template <typename T> __global__ void rearrange(
 _BY_SIZE = {2: "rearrange<short>", 4: "rearrange<int>"}
 
 
+class NoEngineError(UnsupportedError):
+    """Only the library knows which graphs it can run on a card, and it is first asked at the first run."""
+
+
 @cache
 def is_installed() -> bool:
     """Whether the packages of the front end and of the library are there. Neither is imported."""
@@ -156,7 +160,7 @@ class PreparedGraph:
                 return
         if not built:
             steps = "".join(f", then {each.operation}" for each in config.epilogue)
-            raise UnsupportedError(
+            raise NoEngineError(
                 f"cuDNN has no engine on this card for the {config.direction} convolution of "
                 f"{config.element_type}{list(config.image)} by {list(config.weights)}{steps}. "
                 "Compile with Options(use_cudnn=False)"
