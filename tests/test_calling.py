@@ -12,7 +12,6 @@ from flax import nnx
 
 import xlab
 from tests.corpus import assert_close
-from xlab.runtime.card import why_no_gpu
 
 X = np.linspace(-1, 1, 12, dtype="f4").reshape(3, 4)
 Pair = namedtuple("Pair", "low high")
@@ -98,7 +97,6 @@ def test_a_call_trains_an_nnx_model():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")
 def test_state_on_the_gpu_is_stored_and_used_again():
     import cupy
 

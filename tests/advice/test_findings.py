@@ -9,7 +9,6 @@ from jax import lax
 import xlab
 from benchmarks.mistakes import MISTAKES, array, bf16, f32, s32
 from benchmarks.programs import PROGRAMS
-from xlab.runtime.card import why_no_gpu
 
 H100 = xlab.Options(target="h100")
 
@@ -142,7 +141,6 @@ def test_an_index_from_a_scalar_start_is_a_dynamic_slice():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")
 @pytest.mark.parametrize("name", ["promoted_result", "copied_cache", "histogram"])
 def test_a_measured_finding_says_whether_xla_gains(name):
     function, arguments = MISTAKES[name].side(False)

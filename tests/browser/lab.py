@@ -163,3 +163,14 @@ def click_link(link):
         }"""
     )
     link.page.mouse.click(x, y)
+
+
+def visit(page, file):
+    """The explorer in an exported page."""
+    page.goto(file.as_uri())
+    return settled(page.locator(".xlab-explorer"))
+
+
+def exported(page, folder, history, **settings):
+    history.to_html(folder / "report.html", **settings)
+    return visit(page, folder / "report.html")

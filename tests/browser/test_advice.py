@@ -6,8 +6,7 @@ from playwright.sync_api import expect
 
 import xlab
 from benchmarks.mistakes import array, bf16, f32
-from tests.browser.lab import open_tab, settled
-from tests.browser.test_page import exported
+from tests.browser.lab import exported, open_tab, settled
 from tests.frontend.dumps.samples import opened
 
 pytestmark = pytest.mark.browser

@@ -1,8 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import open_tab, settled
-from tests.browser.test_page import exported
+from tests.browser.lab import exported, open_tab, settled
 from tests.views.chains import compiled
 
 pytestmark = pytest.mark.browser

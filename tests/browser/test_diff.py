@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import open_tab, settled
-from tests.cli.test_ci import NEW, OLD
+from tests.browser.lab import open_tab, visit
+from tests.cli.models import NEW, OLD
 from xlab.cli.main import main
 
 pytestmark = pytest.mark.browser
@@ -15,8 +15,7 @@ def test_the_page_of_a_diff_opens_on_lines_and_scopes(page, tmp_path, monkeypatc
     for name, text in {"old": OLD, "new": NEW, "settings": "WIDTH = 256"}.items():
         (tmp_path / f"{name}.py").write_text(text)
     assert main(["diff", "old.py:step", "new.py:step", "-o", "diff.html"]) == 0
-    page.goto((tmp_path / "diff.html").as_uri())
-    explorer = settled(page.locator(".xlab-explorer"))
+    explorer = visit(page, tmp_path / "diff.html")
     expect(explorer.locator(".xlab-head")).to_contain_text("old.py:step → new.py:step")
     expect(explorer.get_by_role("row", name="new.py:9 return jnp.sort")).to_contain_text("→")
     expect(explorer.get_by_role("row", name="norm").locator(".xlab-worse").first).to_be_visible()

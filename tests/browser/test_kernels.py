@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import open_tab, settled
+from tests.browser.lab import open_tab, visit
 from tests.views.programs import recording_loop
 from xlab.record.wording import format_bytes
 
@@ -24,8 +24,7 @@ def path(loop, tmp_path_factory):
 
 @pytest.fixture
 def explorer(page, path):
-    page.goto(path.as_uri())
-    return settled(page.locator(".xlab-explorer"))
+    return visit(page, path)
 
 
 def test_launches_and_updates_in_place_are_counted(explorer, loop):

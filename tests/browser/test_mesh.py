@@ -3,8 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import open_tab, settled
-from tests.browser.test_page import exported
+from tests.browser.lab import exported, open_tab, settled
 from tests.frontend.dumps.samples import opened
 
 pytestmark = pytest.mark.browser

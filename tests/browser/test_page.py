@@ -7,17 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 import xlab
-from tests.browser.lab import click_link, open_tab, settled
+from tests.browser.lab import click_link, exported, open_tab, settled
 from tests.corpus import case
 from tests.views.programs import HOSTILE, MARKUP, layers
 
 pytestmark = pytest.mark.browser
-
-
-def exported(page, path, history, **settings):
-    history.to_html(path / "report.html", **settings)
-    page.goto((path / "report.html").as_uri())
-    return settled(page.locator(".xlab-explorer"))
 
 
 def test_the_page_steps_pans_and_answers_why(page, tmp_path):

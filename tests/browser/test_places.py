@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import xlab
-from tests.browser.lab import open_tab, settled
+from tests.browser.lab import exported, open_tab, settled, visit
 from tests.frontend import models
 from tests.frontend.dumps.samples import archive
 from tests.views.programs import HOSTILE
@@ -17,15 +17,10 @@ pytestmark = pytest.mark.browser
 
 @pytest.fixture(scope="module", params=[models.nnx_step, models.equinox_step])
 def step(request, tmp_path_factory):
-    """A training step, and the address of its page."""
+    """A training step, and the file of its page."""
     c, path = xlab.explore(*request.param(2)), tmp_path_factory.mktemp("page") / "step.html"
     c.to_html(path)
-    return c, path.as_uri()
-
-
-def visit(page, address):
-    page.goto(address)
-    return settled(page.locator(".xlab-explorer"))
+    return c, path
 
 
 def results(explorer, text):
@@ -41,8 +36,8 @@ def expect_backward_kernel(explorer, c, layer):
 
 
 def test_the_first_screen_names_the_costliest_module_and_two_clicks_reach_a_backward_kernel(page, step):
-    c, address = step
-    explorer = visit(page, address)
+    c, file = step
+    explorer = visit(page, file)
     expect(explorer.locator(".xlab-costliest")).to_contain_text(re.compile(r"blocks\[\*\] ×2.*attention"))
     explorer.locator(".xlab-costliest .xlab-chip", has_text="blocks").click()
     expect(explorer.locator(".xlab-cell[aria-pressed=true]")).to_contain_text("blocks[*] ×2")
@@ -51,8 +46,8 @@ def test_the_first_screen_names_the_costliest_module_and_two_clicks_reach_a_back
 
 
 def test_one_search_reaches_a_layers_backward_kernel(page, step):
-    c, address = step
-    explorer = visit(page, address)
+    c, file = step
+    explorer = visit(page, file)
     for spelling in ("blocks[1]", "block 1", "Block_1"):
         expect(results(explorer, spelling).first).to_contain_text(re.compile(r"/blocks\[1\] scope"))
     expect(results(explorer, "blocks[1]").filter(has_text="backward kernel")).to_have_count(1)
@@ -64,8 +59,8 @@ def test_one_search_reaches_a_layers_backward_kernel(page, step):
 
 
 def test_the_icicle_is_to_scale_and_zooms(page, step):
-    c, address = step
-    explorer = open_tab(visit(page, address), "Scopes")
+    c, file = step
+    explorer = open_tab(visit(page, file), "Scopes")
     cells = explorer.locator("button.xlab-cell")
     attention = cells.filter(has_text="attention")
     time = next(row["total_us"] for row in c.rows("scopes") if "attention" in row["scope"])
@@ -135,8 +130,7 @@ def test_a_notebooks_line_is_found_as_it_is_spelled_and_not_in_a_shape(notebook)
 
 
 def test_a_dump_without_a_profile_is_ranked_by_bytes_and_shows_no_time(page, tmp_path):
-    xlab.load_history(archive("int8_matmul")).to_html(tmp_path / "dump.html")
-    explorer = visit(page, (tmp_path / "dump.html").as_uri())
+    explorer = exported(page, tmp_path, xlab.load_history(archive("int8_matmul")))
     for tab in ("Source", "Scopes"):
         view = open_tab(explorer, tab).locator(".xlab-place")
         expect(view).to_contain_text("moved by XLA's kernels")
@@ -144,8 +138,7 @@ def test_a_dump_without_a_profile_is_ranked_by_bytes_and_shows_no_time(page, tmp
 
 
 def test_markup_in_a_scope_or_a_file_stays_text(page, tmp_path):
-    xlab.explore(HOSTILE).to_html(tmp_path / "page.html")
-    explorer = visit(page, (tmp_path / "page.html").as_uri())
+    explorer = exported(page, tmp_path, xlab.explore(HOSTILE))
     expect(open_tab(explorer, "Scopes").locator(".xlab-icicle")).to_contain_text("<")
     expect(open_tab(explorer, "Source").locator(".xlab-file")).to_contain_text("<img src=x>.py")
     explorer.get_by_title("What this calls").click()

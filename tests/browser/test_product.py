@@ -1,9 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import open_tab
-from tests.browser.test_page import exported
-from tests.passes.test_products import explore, quantised
+from tests.browser.lab import exported, open_tab
+from tests.passes.products import explore, quantised
 
 pytestmark = pytest.mark.browser
 

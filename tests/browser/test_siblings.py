@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import xlab
-from tests.browser.lab import open_tab, settled
+from tests.browser.lab import exported, open_tab, settled
 from tests.frontend.traces.recordings import unpack
 
 pytestmark = pytest.mark.browser
@@ -41,9 +41,7 @@ def test_the_slider_drives_the_explorer(notebook):
 
 
 def test_the_slider_drives_an_exported_page(page, tmp_path):
-    eval(SWEEP, {"xlab": xlab, "jax": jax}).to_html(tmp_path / "sweep.html")
-    page.goto((tmp_path / "sweep.html").as_uri())
-    drive_the_sweep(settled(page.locator(".xlab-explorer")))
+    drive_the_sweep(exported(page, tmp_path, eval(SWEEP, {"xlab": xlab, "jax": jax})))
 
 
 def test_the_menu_switches_between_a_dumps_modules(notebook, tmp_path):
@@ -63,8 +61,6 @@ def test_the_menu_switches_between_a_dumps_modules(notebook, tmp_path):
 
 def test_an_exported_page_ranks_by_a_traces_times(page, tmp_path):
     dump, trace = unpack("layernorm_grad", tmp_path)
-    xlab.load_history(dump, profile=trace).to_html(tmp_path / "report.html")
-    page.goto((tmp_path / "report.html").as_uri())
-    explorer = open_tab(settled(page.locator(".xlab-explorer")), "Kernels")
+    explorer = open_tab(exported(page, tmp_path, xlab.load_history(dump, profile=trace)), "Kernels")
     expect(explorer.locator(".xlab-side [aria-current]")).to_contain_text("fusion.19")
     expect(explorer.locator(".xlab-facts").first).to_contain_text("on NVIDIA H100 80GB HBM3, 2026-12-29")

@@ -1,9 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import open_tab, settled
-from tests.browser.test_page import exported
-from tests.passes.test_tuning_overrides import product
+from tests.browser.lab import exported, open_tab, settled
+from tests.passes.products import product
 
 pytestmark = pytest.mark.browser
 

@@ -1,9 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import open_tab
-from tests.browser.test_page import exported
-from tests.passes.test_autotuning import Card, compiled
+from tests.browser.lab import exported, open_tab
+from tests.passes.stand_in_card import Card, compiled
 from xlab.tuning import autotuner
 
 pytestmark = pytest.mark.browser

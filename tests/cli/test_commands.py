@@ -230,7 +230,6 @@ def test_profile_needs_a_gpu(cli):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")
 def test_profile_prints_and_saves_its_times(cli):
     report = json.loads(cli("profile", HLO, "--json", "-o", "saved.xlab"))
     assert report["kernels"][0]["measured_us"] > 0

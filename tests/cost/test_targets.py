@@ -11,8 +11,6 @@ from xlab.cost.architectures import ARCHITECTURES
 from xlab.cost.targets import TARGETS, find_target, write_target
 from xlab.tuning import calibration
 
-needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
-
 
 def assemble(ptx, folder, capability):
     architecture = "sm_90a" if ".target sm_90a" in ptx else f"sm_{capability}"
@@ -20,7 +18,7 @@ def assemble(ptx, folder, capability):
     subprocess.run(["ptxas", f"-arch={architecture}", "in.ptx"], cwd=folder, check=True, timeout=120)
 
 
-@needs_ptxas
+@pytest.mark.ptxas
 @pytest.mark.parametrize("target", TARGETS)
 def test_ptx_for_each_target_assembles(target, tmp_path):
     names = ("batchnorm_relu", "cumsum", "embedding_grad", "int8_matmul", "softmax_vocab", "transpose_exp")
@@ -73,7 +71,7 @@ def test_a_card_gets_no_instruction_that_is_newer_than_it(text, instruction, sin
         assert (instruction in ptx) == (capability >= since), capability
 
 
-@needs_ptxas
+@pytest.mark.ptxas
 def test_the_microbenchmarks_assemble(tmp_path):
     assemble(calibration.PTX, tmp_path, 75)
 

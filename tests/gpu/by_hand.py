@@ -1,6 +1,5 @@
 """Run a kernel that is written by hand against the thread interface, on the simulator or on a GPU."""
 
-import shutil
 import subprocess
 import tempfile
 
@@ -28,7 +27,6 @@ on_both = pytest.mark.parametrize(
         ),
     ],
 )
-needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
 
 
 def run(body, launch, arrays, on="simulator"):

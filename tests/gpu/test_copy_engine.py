@@ -6,29 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.gpu.by_hand import assemble, needs_ptxas, on_both, run, to_ptx
+from tests.gpu.by_hand import assemble, on_both, run, to_ptx
+from tests.gpu.operands import counting, map_of, swizzle
 from xlab.gpu.hopper_thread import Mbarrier
 from xlab.gpu.simulator.races import SimulatedFault
 from xlab.record.plans import Launch
 from xlab.record.tensor_maps import TensorMap
-
-
-def counting(sizes, dtype=np.uint16):
-    return (np.arange(np.prod(sizes)) % min(np.iinfo(dtype).max, 60001) + 1).astype(dtype).reshape(sizes)
-
-
-def map_of(array, box, argument=0, **more):
-    strides = tuple(each // array.itemsize for each in array.strides)
-    return TensorMap(argument, array.itemsize, array.shape, strides, box, **more)
-
-
-def swizzle(box, width):
-    """A box as it lies in shared memory."""
-    if not width:
-        return box.reshape(-1)
-    pieces = box.reshape(-1, width // 16, 16 // box.itemsize)
-    line, piece = np.ogrid[: len(pieces), : width // 16]
-    return pieces[line, piece ^ line * width // 128 % (width // 16)].reshape(-1)
 
 
 def loading(map, array, corner, offsets=(), place=0):
@@ -198,7 +181,7 @@ def test_a_map_says_why_it_is_not_legal(change, problem):
     assert problem in replace(legal, **change).problem()
 
 
-@needs_ptxas
+@pytest.mark.ptxas
 def test_copies_assemble_with_their_maps_left_in_place():
     array = counting((3, 5, 7, 32))
     im2col = map_of(array, (32, 32), swizzle=64, corners=((-1, -1), (-1, -1)))

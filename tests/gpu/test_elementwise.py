@@ -1,7 +1,6 @@
 """Every elementwise op and conversion against the interpreter, on the values where they go wrong."""
 
 import itertools
-import shutil
 import subprocess
 
 import numpy as np
@@ -128,7 +127,7 @@ def test_strict_math_neither_contracts_nor_approximates():
     assert not any(compilation.run(a, b, a, on=place).any() for place in PLACES)
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs the CUDA toolkit's ptxas")
+@pytest.mark.ptxas
 @pytest.mark.parametrize("target", ["t4", "a100", "h100"])
 def test_ptx_assembles_for_each_generation(target, tmp_path):
     module, _, _ = every_op(next(each for each in KERNEL_TYPES if each.name == "bf16"))

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.gpu.by_hand import assemble, needs_ptxas, on_both, run, to_ptx
-from tests.gpu.test_copy_engine import counting, map_of
-from tests.gpu.test_tensor_cores import factors, store_sums
+from tests.gpu.by_hand import assemble, on_both, run, to_ptx
+from tests.gpu.operands import counting, factors, map_of, store_sums
 from xlab.gpu.hopper_thread import Mbarrier, SharedOperand
 from xlab.gpu.simulator.races import SimulatedFault
 from xlab.hlo.types import BF16, F32
@@ -96,7 +95,7 @@ def test_a_pipelined_product(on, cluster):
     np.testing.assert_array_equal(run(*kernel, on), expected)
 
 
-@needs_ptxas
+@pytest.mark.ptxas
 @pytest.mark.parametrize("cluster", [1, 2])
 def test_the_widest_pipelined_product_keeps_its_sums_in_registers(cluster):
     ptx = to_ptx(*product(256, cluster)[1])
@@ -172,7 +171,7 @@ def test_warps_pass_data_on_through_an_mbarrier_and_a_named_barrier(on):
     np.testing.assert_array_equal(run(*kernel, on), expected)
 
 
-@needs_ptxas
+@pytest.mark.ptxas
 def test_the_relay_assembles():
     assemble(to_ptx(*relay()[1]))
 

@@ -3,23 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.gpu.by_hand import assemble, needs_ptxas, on_both, run, to_ptx
-from tests.gpu.test_copy_engine import counting, swizzle
+from tests.gpu.by_hand import assemble, on_both, run, to_ptx
+from tests.gpu.operands import counting, factors, store_sums, swizzle
 from xlab.gpu.hopper_thread import RegisterOperand, SharedOperand
 from xlab.gpu.simulator.races import SimulatedFault
-from xlab.hlo.types import BF16, F8E4M3FN, F8E5M2, F16, F32, S8, S32, U8, U32
+from xlab.hlo.types import BF16, F8E4M3FN, F8E5M2, F16, F32, S8, U8, U32
 from xlab.record.plans import Launch
-
-
-def factors(types, rows, columns, terms):
-    """Small whole numbers, which every type holds and sums exactly, and their product."""
-    random = np.random.default_rng(0)
-    left, right = (
-        (random.integers(0, 256, (n, terms)) if type is U8 else random.integers(-3, 4, (n, terms)))
-        for type, n in zip(types, (rows, columns), strict=True)
-    )
-    total = F32 if types[0].is_float else S32
-    return left.astype(types[0].dtype), right.astype(types[1].dtype), (left @ right.T).astype(total.dtype)
 
 
 def as_words(array):
@@ -30,13 +19,6 @@ def left_fragment(t, words, row_words, first):
     """A warp's 16 rows, from row-major memory."""
     row, word = t.thread_id // 32 * 16 + t.thread_id % 32 // 4, t.thread_id % 4 + first
     return [t.load(words, (row + lower) * row_words + word + late)[0] for late in (0, 4) for lower in (0, 8)]
-
-
-def store_sums(t, out, sums, columns, corner=0):
-    row, column = t.thread_id % 128 // 32 * 16 + t.thread_id % 32 // 4, t.thread_id % 4 * 2
-    first = row * columns + column + corner
-    for n in range(0, len(sums), 2):
-        t.store(out, first + (n // 2 % 2 * 8 * columns + n // 4 * 8), sums[n : n + 2])
 
 
 def wgmma_kernel(types, columns, width, left="K", right="K", fault=None):
@@ -111,7 +93,7 @@ def test_wgmma_reads_each_layout(on, case):
     np.testing.assert_array_equal(run(*kernel, on), expected)
 
 
-@needs_ptxas
+@pytest.mark.ptxas
 @pytest.mark.parametrize("case", WGMMAS[5:], ids=str)
 def test_wgmma_assembles_without_being_serialised(case):
     assemble(to_ptx(*wgmma_kernel(*case)[1]))
@@ -183,7 +165,7 @@ def test_mma_multiplies_bytes(on, types):
     np.testing.assert_array_equal(run(*kernel, on), expected)
 
 
-@needs_ptxas
+@pytest.mark.ptxas
 @pytest.mark.parametrize(("types", "target"), [((U8, S8), "a100"), ((F8E4M3FN, F8E5M2), "l4")], ids=str)
 def test_mma_on_bytes_assembles_for_older_cards(types, target):
     assemble(to_ptx(*mma_kernel(types)[1], target))

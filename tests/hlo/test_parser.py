@@ -9,7 +9,7 @@ import pytest
 
 import xlab
 from tests.corpus import case
-from tests.hlo.test_syntax import ADD, BODIES, X
+from tests.hlo.spellings import ADD, BODIES, X
 from tests.random_modules import random_module
 from xlab.hlo import limits
 

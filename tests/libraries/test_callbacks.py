@@ -9,11 +9,10 @@ import pytest
 from jax.experimental import io_callback
 
 import xlab
-from tests.libraries.test_routines import needs_gpu
 
 X = np.arange(6, dtype="f")
 everywhere = pytest.mark.parametrize(
-    "on", ["interpreter", "simulator", pytest.param("gpu", marks=[pytest.mark.gpu, needs_gpu])]
+    "on", ["interpreter", "simulator", pytest.param("gpu", marks=pytest.mark.gpu)]
 )
 
 

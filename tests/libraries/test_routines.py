@@ -16,9 +16,6 @@ import xlab
 from tests.corpus import assert_close
 from xlab.frontend.jax.jaxlib_bridge import lowered_to_text
 from xlab.runtime.calls import prepared
-from xlab.runtime.card import why_no_gpu
-
-needs_gpu = pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")
 
 
 def matrices(type, *sizes):
@@ -129,7 +126,6 @@ def test_without_a_gpu(case):
 
 
 @pytest.mark.gpu
-@needs_gpu
 @every_case
 def test_on_a_gpu(case):
     compilation = xlab.compile(case.module)
@@ -138,7 +134,6 @@ def test_on_a_gpu(case):
 
 
 @pytest.mark.gpu
-@needs_gpu
 def test_calls_outside_a_graph_are_profiled_too():
     a = matrices("f", 8, 8)
     profile = xlab.compile(xlab.trace(la.inv, a)).profile(a)

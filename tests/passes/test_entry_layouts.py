@@ -6,10 +6,8 @@ import pytest
 import xlab
 from tests.corpus import assert_close, case
 from xlab import Options
-from xlab.runtime.card import why_no_gpu
 
-NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")]
-PLACES = ["simulator", pytest.param("gpu", marks=NEEDS_GPU)]
+PLACES = ["simulator", pytest.param("gpu", marks=pytest.mark.gpu)]
 TRANSPOSE = "ENTRY e {\n x = f32[64,64] parameter(0)\n ROOT t = f32[64,64] transpose(x), dimensions={1,0}\n}"
 MIXED = """ENTRY e {
   x = f32[2,3,4] parameter(0)

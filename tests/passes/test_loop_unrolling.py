@@ -2,7 +2,7 @@ import pytest
 
 import xlab
 from tests.passes.check import arguments_for, assert_identical, module_of
-from tests.passes.test_copy_insertion import loop
+from tests.passes.control_flow import loop
 
 SWEEP = "flipped = s32[64] reverse(a), dimensions={0}\n c = s32[64] subtract(flipped, b)"
 

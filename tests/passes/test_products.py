@@ -7,15 +7,9 @@ import pytest
 import xlab
 from tests.corpus import assert_close
 from tests.emitters.check import PLACES, draw, parse
+from tests.passes.products import explore, quantised
 from xlab.cost.targets import DEFAULT_TARGET
 from xlab.emitters.planner import tunings
-
-
-def explore(function, *arguments, **options):
-    """Each argument is a tuple of sizes, in bf16 unless it starts with another type."""
-    typed = (each if isinstance(each[0], str) else ("bfloat16", *each) for each in arguments)
-    arrays = [jax.ShapeDtypeStruct(sizes, type) for type, *sizes in typed]
-    return xlab.explore(function, *arrays, options=xlab.Options(target="h100", **options))
 
 
 def emitters(compilation):
@@ -32,10 +26,6 @@ def check(compilation, tolerance=2e-2):
         assert_close(
             compilation.run(*draw(module), on=place), xlab.evaluate(module, *draw(module)), tolerance
         )
-
-
-def quantised(x, w, scale):
-    return x @ w.astype(x.dtype) * scale
 
 
 def convolve(x, w, stride=1, groups=1):

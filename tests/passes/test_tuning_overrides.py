@@ -4,23 +4,13 @@ import numpy as np
 import pytest
 
 import xlab
+from tests.passes.products import product
 from xlab.errors import InvalidInputError
 from xlab.record.autotuning import Timing
-from xlab.runtime.card import why_no_gpu
 from xlab.tuning import autotuner
 from xlab.views.session import Session
 
 WISH = {"tile": "128x128x64", "stages": 3}
-
-
-def product(m=1024, n=1024, k=1024, type="bf16", **options):
-    text = f"""HloModule layer
-    ENTRY main {{
-      x = {type}[{m},{k}] parameter(0)
-      w = {type}[{k},{n}] parameter(1)
-      ROOT d = {type}[{m},{n}] dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
-    }}"""
-    return xlab.explore(text, options=xlab.Options(**{"target": "h100"} | options))
 
 
 def chosen(compilation):
@@ -118,7 +108,6 @@ def test_the_explorers_edit_makes_the_variant_and_its_line_of_python():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")
 def test_both_variants_are_timed_and_agree():
     session = Session(product(target=None)._subject())
     edits = {"edits": [["tuning", "d", "tile=64x64x64", "stages=2"]]}

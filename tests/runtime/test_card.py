@@ -1,6 +1,5 @@
 """What can be checked of the GPU path without a GPU."""
 
-import shutil
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -131,7 +130,7 @@ def test_the_column_major_view_is_the_transpose(sizes, strides):
     )
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
+@pytest.mark.ptxas
 def test_the_stopwatchs_kernels_assemble(tmp_path):
     (tmp_path / "in.ptx").write_text(stopwatch._PTX)
     subprocess.run(["ptxas", "-arch=sm_90", "in.ptx"], cwd=tmp_path, check=True)

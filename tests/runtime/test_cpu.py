@@ -3,7 +3,7 @@ import pytest
 
 import xlab
 from tests.passes.check import module_of
-from tests.passes.test_copy_insertion import loop
+from tests.passes.control_flow import loop
 from xlab.runtime import cpu, executor
 
 

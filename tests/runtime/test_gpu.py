@@ -11,10 +11,10 @@ import pytest
 import xlab
 from tests.corpus import CASES, assert_close, case
 from tests.passes.check import arguments_for, assert_identical, module_of
-from tests.passes.test_copy_insertion import AS_WRITTEN, loop, random_program
-from xlab.runtime.card import attached_card, why_no_gpu
+from tests.passes.control_flow import AS_WRITTEN, loop, random_program
+from xlab.runtime.card import attached_card
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")]
+pytestmark = pytest.mark.gpu
 
 DOUBLE = "x = {0} parameter(0)\n ROOT y = {0} add(x, x)"
 UPDATE = """

@@ -41,7 +41,7 @@ def test_only_the_matrix_of_a_product_with_a_vector_is_streamed():
     assert "ld.global.cs" not in column_sum(4096, "h100").ptx
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="there is no ptxas")
+@pytest.mark.ptxas
 def test_the_assembler_keeps_its_cubins_and_passes_on_what_it_cannot_take(tmp_path, monkeypatch):
     monkeypatch.setenv("XLAB_CACHE_DIR", str(tmp_path))
     assembler, ptx = find_assembler(13) or find_assembler(12), column_sum(4096, "h100").ptx

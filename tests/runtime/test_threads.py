@@ -12,9 +12,7 @@ import pytest
 from jax import lax
 
 import xlab
-from xlab.runtime.card import Card, why_no_gpu
-
-needs_gpu = pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")
+from xlab.runtime.card import Card
 
 
 def branching(x):
@@ -38,7 +36,7 @@ def wrong_results(program, x, runs, on):
 
 
 @pytest.mark.parametrize("is_shared", [True, False], ids=["one compilation", "one each"])
-@pytest.mark.parametrize("on", ["simulator", pytest.param("gpu", marks=[pytest.mark.gpu, needs_gpu])])
+@pytest.mark.parametrize("on", ["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_each_thread_gets_its_own_results(on, is_shared):
     side, runs = (256, 100) if on == "gpu" else (24, 10)
     inputs = [np.full((side, side), n, "float32") for n in (1, 2, 3)]
@@ -49,7 +47,6 @@ def test_each_thread_gets_its_own_results(on, is_shared):
 
 
 @pytest.mark.gpu
-@needs_gpu
 @pytest.mark.parametrize("kind", ["null", "ptds", "own"])
 def test_runs_that_are_only_queued_do_not_overlap(kind):
     import cupy
@@ -66,7 +63,6 @@ def test_runs_that_are_only_queued_do_not_overlap(kind):
 
 
 @pytest.mark.gpu
-@needs_gpu
 def test_profiling_and_tuning_do_not_disturb_a_run():
     x = np.ones((256, 256), "float32")
     program, done = xlab.explore(branching, x), threading.Event()

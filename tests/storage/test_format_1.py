@@ -16,7 +16,7 @@ from xlab.cost.targets import find_target
 from xlab.emitters.kernel import KernelCode
 from xlab.passes import driver
 from xlab.record.executable import launch_thunks
-from xlab.runtime.card import default_target, why_no_gpu
+from xlab.runtime.card import default_target
 from xlab.runtime.made_up import made_up_on_host
 from xlab.storage.upgrade import upgraded
 from xlab.storage.values import TAGS
@@ -63,7 +63,6 @@ def test_it_runs_on_the_simulator():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")
 def test_it_runs_on_the_gpu_as_saved_and_its_profile_opens_without_cupy(no_compiler, tmp_path):
     c = xlab.load_history(FILE)
     if default_target().compute_capability < 90:

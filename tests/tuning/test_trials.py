@@ -17,10 +17,6 @@ from xlab.runtime.card import default_target, why_no_gpu
 from xlab.tuning.trials import difference, measure_for
 
 
-def on_a_gpu(test):
-    return pytest.mark.gpu(pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")(test))
-
-
 @pytest.mark.parametrize(
     ("got", "wanted", "dtype", "expected"),
     [
@@ -46,7 +42,7 @@ def test_calibration_says_that_it_needs_a_gpu(tmp_path):
         xlab.calibrate(tmp_path / "card.json")
 
 
-@on_a_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["layernorm_grad", "cache_update_clamps", "embedding_grad", "argmax"])
 def test_a_tuned_program_gives_xlas_results(name):
     tuned = xlab.compile(case(name).module(), xlab.Options(autotune_level=4))
@@ -55,7 +51,7 @@ def test_a_tuned_program_gives_xlas_results(name):
     assert rows and all(each["measured_us"] > 0 and each["problem"] is None for each in rows)
 
 
-@on_a_gpu
+@pytest.mark.gpu
 def test_a_candidate_with_other_outputs_is_rejected():
     text, target = "x = f32[5000] parameter(0)\n ROOT y = f32[5000] {}(x)", default_target()
     candidates = [as_one_fusion(parse(text.format(each))) for each in ("negate", "abs", "negate")]
@@ -63,7 +59,7 @@ def test_a_candidate_with_other_outputs_is_rejected():
     assert [each.problem is None for each in timings] == [True, False, True]
 
 
-@on_a_gpu
+@pytest.mark.gpu
 def test_calibration_writes_a_calibrated_description_of_this_card(tmp_path):
     xlab.calibrate(tmp_path / "card.json")
     target = find_target(str(tmp_path / "card.json"))

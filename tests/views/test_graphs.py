@@ -6,14 +6,11 @@ import pytest
 
 import xlab
 from tests.corpus import case
+from tests.views.asking import ask
 from tests.views.programs import HOSTILE, layers
 from xlab.views.graphs import graphviz
 from xlab.views.graphs.excerpt import WHOLE
 from xlab.views.session import Session
-
-
-def ask(history, name, **arguments):
-    return Session(history._subject()).answer(name, arguments)
 
 
 def nodes(drawing, style=""):

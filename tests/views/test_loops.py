@@ -4,15 +4,11 @@ import pytest
 
 import xlab
 from tests.corpus import case
+from tests.views.asking import ask
 from tests.views.programs import recording_loop
 from xlab.record.wording import format_bytes, format_count
-from xlab.views.session import Session
 
 TRIPS, WIDE, NARROW = 100, 64 * 256 * 4, 256 * 4
-
-
-def ask(history, query, **arguments):
-    return Session(history._subject()).answer(query, arguments)
 
 
 @pytest.fixture(scope="module")

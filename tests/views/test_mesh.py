@@ -9,12 +9,8 @@ import pytest
 import xlab
 from benchmarks.programs.sharded import halo_stencil, two_axes
 from tests.frontend.dumps.samples import opened
+from tests.views.asking import ask
 from xlab.hlo.sharding.specs import read_spec, sharding_of
-from xlab.views.session import Session
-
-
-def ask(history, name, **arguments):
-    return Session(history._subject()).answer(name, arguments)
 
 
 @pytest.fixture(scope="module")

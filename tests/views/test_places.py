@@ -9,13 +9,9 @@ import pytest
 
 import xlab
 from tests.frontend.traces.recordings import unpack
+from tests.views.asking import ask
 from tests.views.programs import training_step
 from xlab.record.lookup import lookup
-from xlab.views.session import Session
-
-
-def ask(history, query, **arguments):
-    return Session(history._subject()).answer(query, arguments)
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 import xlab
 from tests.emitters.check import parse
 from tests.emitters.products import on_tiles, random_convolution, random_dot
-from tests.passes.test_products import explore, quantised
+from tests.passes.products import explore, quantised
 from xlab.views.session import Session
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import xlab
 from tests.corpus import case
+from tests.views.asking import ask
 from xlab.api.history import History
 from xlab.record.profile import KernelTime, Profile
 from xlab.record.steps import Step
@@ -19,10 +20,6 @@ SPLIT = [["split", "exp.1", "div.7"]]
 @pytest.fixture(scope="module")
 def softmax():
     return xlab.compile(case("softmax").module())
-
-
-def ask(history, query, **arguments):
-    return json.loads(json.dumps(Session(history._subject()).answer(query, arguments)))
 
 
 def reads(text, **where):

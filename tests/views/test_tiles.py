@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 import xlab
-from tests.passes.test_tuning_overrides import product
+from tests.passes.products import product
 from tests.storage.format_1 import FILE
 from xlab import tiles
 from xlab.errors import InvalidInputError

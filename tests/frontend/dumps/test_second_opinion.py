@@ -13,7 +13,6 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 import xlab
 from tests.frontend.dumps.samples import archive, only, opened, unpack
 from xlab.frontend.dumps import saving, timing
-from xlab.runtime.card import why_no_gpu
 from xlab.views.session import Session
 
 X = np.linspace(0, 1, 16 * 40, dtype="float32").reshape(16, 40)
@@ -190,7 +189,6 @@ live.profile(*[jnp.ones((2048, 64), "bfloat16")] * 2)
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(why_no_gpu() is not None, reason="needs a GPU")
 def test_xlas_own_kernels_are_timed():
     # A process of its own, since the suite keeps JAX on the CPU.
     environment = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}

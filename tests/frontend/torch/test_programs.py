@@ -11,7 +11,6 @@ import xlab
 from xlab.advice.spellings import JAX, TORCH
 from xlab.api.torch_backend import backend
 from xlab.record.places import places
-from xlab.runtime.card import why_no_gpu
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -21,10 +20,7 @@ from tests.frontend.torch.models import MODELS, Block, First  # noqa: E402
 from xlab.frontend.torch.partitioning import compile_graph  # noqa: E402
 from xlab.runtime.tensors import from_host  # noqa: E402
 
-ON_GPU = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(bool(why_no_gpu()) or not torch.cuda.is_available(), reason="no GPU"),
-]
+ON_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")]
 DEVICES = ["cpu", pytest.param("cuda", marks=ON_GPU)]
 
 

@@ -11,7 +11,7 @@ from jax import P, lax
 
 import xlab
 from benchmarks.programs import sharded
-from tests.passes.sharding.test_partitioner import MESH, X, explore
+from tests.passes.sharding.small_mesh import MESH, X, explore
 from xlab.cost.targets import DEFAULT_TARGET
 from xlab.passes.context import Context
 from xlab.passes.driver import Pipeline, run_pipeline

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import xlab
-from tests.passes.sharding.test_partitioner import X, evaluate, explore, kinds, on
+from tests.passes.sharding.small_mesh import X, evaluate, explore, kinds, on
 from xlab import Options
 from xlab.cli.main import main
 

@@ -5,36 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
-from jax.sharding import AbstractMesh, AxisType, NamedSharding
+from jax.sharding import AbstractMesh, AxisType
 
 import xlab
 from tests.frontend.dumps.samples import opened
+from tests.passes.sharding.small_mesh import MESH, X, evaluate, explore, kinds, on
 from xlab.cost.targets import TARGETS
 from xlab.cost.topology import collective_us
 from xlab.hlo.sharding.collectives import Collective
 from xlab.hlo.sharding.mesh import Axis, Sharding
 from xlab.hlo.sharding.text import named_axes, read_groups, read_named, read_shardings
 from xlab.views import details
-
-MESH = AbstractMesh((2, 2), ("a", "b"), (AxisType.Auto,) * 2)
-X = np.arange(64, dtype=np.float32).reshape(8, 8) % 7
-
-
-def on(*spec, mesh=MESH):
-    return NamedSharding(mesh, P(*spec))
-
-
-def explore(function, *specs, out=None, **options):
-    jitted = jax.jit(function, in_shardings=tuple(on(*x) for x in specs), out_shardings=out)
-    return xlab.explore(jitted, *[X] * len(specs), options=xlab.Options(**options))
-
-
-def kinds(history):
-    return [(row["kind"], *row["axes"]) for row in history.rows("collectives")]
-
-
-def evaluate(c, *arrays):
-    return xlab.evaluate(c.steps[-1].after, *arrays)
 
 
 def test_every_spelling_is_the_same_sharding():

@@ -12,7 +12,6 @@ import pytest
 import xlab
 from benchmarks.programs import sharded
 from benchmarks.sharded import ratios
-from xlab.runtime.card import why_no_gpu
 
 #: The other three are the same model as two_axes, and as slow to simulate.
 SIMULATED = list(sharded.SHARDED)[3:]
@@ -52,7 +51,6 @@ def test_on_the_simulator(name, from_jax):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(bool(why_no_gpu()), reason="needs a GPU")
 @pytest.mark.parametrize("name", sharded.SHARDED)
 def test_on_one_gpu(name, from_jax):
     import cupy

@@ -10,7 +10,6 @@ from xlab.hlo.sharding.partitioning import partitioning_of
 from xlab.passes.context import Context
 from xlab.passes.driver import run_pipeline
 from xlab.passes.pipeline import SPMD
-from xlab.runtime.card import why_no_gpu
 
 
 def check_partitioned(seed):
@@ -41,7 +40,6 @@ def test_on_the_simulator(seed):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(bool(why_no_gpu()), reason="needs a GPU")
 @pytest.mark.parametrize("seed", range(3000, 3030))
 def test_on_a_gpu(seed):
     check_compiled(seed, "gpu", strict_math=True)  # Sums outgrow what TF32 holds exactly.

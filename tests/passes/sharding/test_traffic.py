@@ -7,7 +7,7 @@ import pytest
 from jax import P, lax
 
 import xlab
-from tests.passes.sharding.test_partitioner import MESH, evaluate, on
+from tests.passes.sharding.small_mesh import MESH, evaluate, on
 
 
 def moved(function, *arguments, **options):

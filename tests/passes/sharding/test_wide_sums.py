@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import xlab
-from tests.passes.sharding.test_partitioner import on
+from tests.passes.sharding.small_mesh import on
 
 #: The first half adds up to what 16 bits cannot hold, and the halves all but cancel.
 ROW = np.pad(np.array([2048, 1, -2048], np.float32), (30, 31))

@@ -5,9 +5,8 @@ import signal
 import pytest
 
 from tests.runtime.ranks.launching import launch
-from xlab.runtime.card import why_no_gpu
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(bool(why_no_gpu()), reason="needs a GPU")]
+pytestmark = pytest.mark.gpu
 
 
 def check(*names, statuses=(0, 0, 0, 0)):

@@ -12,11 +12,11 @@ import xlab
 from tests.runtime.ranks.worker import compare, compiled
 from xlab.libraries.nccl import binding
 from xlab.runtime import executor
-from xlab.runtime.card import Card, count_gpus, why_no_gpu
+from xlab.runtime.card import Card, count_gpus
 from xlab.runtime.ranks import team
 from xlab.runtime.ranks.on_gpu import GpuRank
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(bool(why_no_gpu()), reason="needs a GPU")]
+pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("name", ["two_axes", "until_small"])
