@@ -56,10 +56,11 @@ def is_torch(function: Any, args: Any = (), kwargs: Mapping[str, Any] | None = N
         function, "lower"
     ):
         return False
-    given = torch.utils._pytree.tree_leaves((args, kwargs)) if args or kwargs else _mentioned(function)
-    return any(
-        x is torch or isinstance(x, torch.Tensor | torch.nn.Module | torch.optim.Optimizer) for x in given
-    )
+    given = torch.utils._pytree.tree_leaves((args, kwargs)) if args or kwargs else [*_mentioned(function)]
+    from xlab.frontend.torch.objects import tensors_in
+
+    is_torchs = (x is torch or isinstance(x, torch.nn.Module | torch.optim.Optimizer) for x in given)
+    return any(is_torchs) or bool(tensors_in(given))
 
 
 def torch_call(module: Module) -> "TorchCall | None":

@@ -135,7 +135,10 @@ FAMILIES = {
         [gradient(lambda x: F.embedding_bag(at, x, mode=mode, padding_idx=1), x) for mode in ("sum", "mean")]
         gradient(lambda x, at: F.grid_sample(x, at, align_corners=True), image, cube.reshape(2, 2, 3, 2))
         gradient(lambda x, g: torch._weight_norm(x, g, 0), x, y[:, :1].clone())
-        cube.roll((1, 1, 2), (0, 1, 2))
+        cube.roll((1, 1, 2), (0, 1, 2)); x.histc(3); x[:1, :1].histc(3); torch.eye(3).nonzero()
+        gradient(lambda x: x[:, ~torch.eye(3, 4).bool()], cube); x.masked_select(torch.arange(4) > 1)
+        changed(cube, "t[:, k > 0] = y[:2, :2, None]", k=at[0, :3], y=y)
+        changed(x, "t[k < 0] = v", k=i, v=v)
         x[at]; x[:, at - 3]; cube[at[1] % 2, :, at[0]]; image[:, at, at[0]]; x.gather(0, at)
         x.gather(1, at[:, :2]); x.index_select(1, at[0]); x.scatter(1, at[:1, :3], y)
         x.scatter(0, at[:1], 2.0); x.scatter_add(0, at, y); x.index_add(1, at[0], y)
@@ -143,7 +146,8 @@ FAMILIES = {
         [x.scatter_reduce(0, at, y, how) for how in ("sum", "prod", "mean", "amax", "amin")]
         [i.scatter_reduce(0, at, i % 9 - 4, how, include_self=False) for how in ("prod", "mean", "amax")]
         x.index_put((at[0],), v, accumulate=True); changed(x, "t[b] = 0", b=b)
-        changed(x, "t[b[:, 0]] = v", b=b, v=v); changed(x, "t[:, k] = 1", k=at[0] - 3); x.masked_scatter(b, y)
+        changed(x, "t[b[:, 0]] = v", b=b, v=v); changed(x, "t[:, k] = 1", k=at[0] - 3)
+        gradient(lambda x, y: x.masked_scatter(b, y), x, cube)
         F.one_hot(at, 3); x.take(at); gradient(lambda x: x[at], x)
         gradient(lambda x: F.embedding(at, x, 1, scale_grad_by_freq=True), x)
         [F.embedding_bag(at[0], x, at[1, :3], mode=mode, padding_idx=1) for mode in ("sum", "mean", "max")]
@@ -154,7 +158,7 @@ FAMILIES = {
         gradient(lambda a, b: torch._grouped_mm(a, b, ends), experts[0], experts)
         x @ y.T; cube @ cube.mT; x @ v; v @ v; i @ i.T % 5; h @ h.T; none.T @ none
         torch.addmm(v, x.T, y, beta=2, alpha=0.5); torch.addmm(odd[2], x.T, y, beta=0)
-        torch.addmv(v, x.T, y[:, 0]); torch.baddbmm(s.float(), cube, cube.mT)
+        torch.addmv(v, x.T, y[:, 0]); torch.baddbmm(s.float(), cube, cube.mT); j.addmv(j.diag(), j, beta=2.5)
         torch.einsum("bij,kj->bik", cube, x)
         gradient(lambda x, w, b: F.conv2d(x, w, b, (2, 3), (1, 0), (1, 2), 2), image, w, w[:, 0, 0, 0])
         gradient(lambda x, w: F.conv_transpose2d(x, w[:4], v, 2, 1, (1, 0), 2, (2, 1)), image, w)
@@ -201,6 +205,7 @@ FAMILIES = {
         gradient(lambda a, b: torch.cdist(a, b, 3), cube, x); gradient(F.pdist, x)
         gradient(lambda x: F.ctc_loss(x, at + 1, (7, 3), (4, 3), zero_infinity=True), steps)
         gradient(lambda x: F.ctc_loss(x, at[0, :3] + 1, at[:, 1] + 3, at[:, 2], reduction="none"), steps)
+        gradient(lambda x, v: F.gaussian_nll_loss(x, y, v.abs(), True, 0.5), x, v[:3])
         gradient(lambda x: F.multilabel_margin_loss(x, at - 1), x[:2])
         gradient(lambda x: F.embedding_bag(at[0], x, at[1, :3], mode="max"), x)
         gradient(lambda x, w: F.embedding_bag(at, x, None, mode="sum", per_sample_weights=w), x, y[:2])
@@ -291,6 +296,8 @@ def test_random_ops_have_their_distributions():
             (torch.multinomial(x[:3].cumsum(0) - 1, 4000, True), 5 / 3, 2**0.5 / 3),
             (torch.multinomial(x.view(-1, 2).cumsum(1), 2)[:, 0], 2 / 3, 2**0.5 / 3),
             (F.dropout(x, 0.2), 1, 0.5),
+            (F.dropout1d(x[:, None]), 1, 1),
+            (x.clone().random_(2), 0.5, 0.5),
             (torch.native_dropout(x, 0.2, True)[0], 1, 0.5),
             (torch.randperm(400).sort().values - torch.arange(400), 0, 0),
         )

@@ -3,20 +3,23 @@
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from xlab.errors import InvalidInputError
+from xlab.errors import InvalidInputError, UnsupportedError
 from xlab.frontend.torch.lowering.call import inverse
-from xlab.frontend.torch.state import Setting
+from xlab.frontend.torch.objects import tensors_in
+from xlab.frontend.torch.recorder import is_fake
+from xlab.frontend.torch.state import Check
 
 #: Axes from slowest to fastest in memory, or None if that is their own order.
 Order = Sequence[int] | None
-#: Stores a result. It is given the arguments' tensors, then the bound ones, and the result.
-Store = Callable[[Sequence[torch.Tensor], torch.Tensor], Any]
+#: Stores a value. It is given the arguments' tensors and then the bound ones, and the results that it takes.
+Store = Callable[..., None]
 
 
 def order_or_none(order: Sequence[int]) -> Order:
@@ -31,22 +34,26 @@ def is_array(leaf: Any) -> bool:
 class TorchCall:
     """A module's `flatten`. Whatever is not a tensor among the arguments is static.
 
-    The module's results are the program's own, then those in `overwrites`, then one for each of `stores`.
+    The module's results are the program's own, then those in `overwrites`, then those that `stores` take.
     """
 
     keywords: Sequence[str]
     static: Sequence[Any]
-    argument_count: int
+    #: Where each tensor is among the arguments.
+    paths: Sequence[pytree.KeyPath]
     bound: Sequence[Callable[[], torch.Tensor]]
     input_orders: Sequence[Order]
     result_orders: Sequence[Order]
     rebuild: Callable[[Sequence[torch.Tensor]], Any]
     #: For each result that is an input's new value, that input's number.
     overwrites: Mapping[int, int]
-    stores: Sequence[Store]
+    #: Each with the number of results that it takes.
+    stores: Sequence[tuple[Store, int]]
     #: The tensors whose gradients the program sets to None.
     cleared: Sequence[torch.Tensor]
-    settings: Sequence[Setting]
+    checks: Sequence[Check] = ()
+    #: Whether the caller sees to it that no argument that is written shares memory with another.
+    is_unaliased: bool = False
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         """For a run that stores nothing, so it gets copies of what it would overwrite."""
@@ -63,31 +70,48 @@ class TorchCall:
 
     def inputs(self, arguments: Sequence[Any]) -> list[Any]:
         """The arguments' arrays, and then the bound tensors as they are now."""
-        arrays, static = arguments, []
+        arrays = arguments
         if not all(issubclass(kind, torch.Tensor) for kind in set(map(type, arguments))):
-            leaves = pytree.tree_leaves(list(arguments))
-            arrays, static = [x for x in leaves if is_array(x)], [x for x in leaves if not is_array(x)]
-        if static and static != list(self.static):
-            traced, given = map(reprlib.repr, (self.static, static))
+            leaves = pytree.tree_flatten_with_path(list(arguments))[0]
+            self._check_static([x for _, x in leaves if not is_array(x)])
+            arrays = self._in_traced_order({path: x for path, x in leaves if is_array(x)})
+        if len(arrays) != len(self.paths):
             raise InvalidInputError(
-                f"arguments that are not tensors are static: they were traced as {traced}, got {given}"
+                f"the function was traced on {len(self.paths)} tensors, got {len(arrays)}"
             )
-        if len(arrays) != self.argument_count:
-            raise InvalidInputError(
-                f"the function was traced on {self.argument_count} tensors, got {len(arrays)}"
-            )
-        for name, current, value in self.settings:
-            if current() != value:
-                raise InvalidInputError(
-                    f"{name} was {value} when it was traced, and is now {current()}. Trace it again"
-                    + ", or make it a tensor" * isinstance(value, float)
-                )
+        for check in self.checks:
+            check()
         tensors = [*arrays, *(fetch() for fetch in self.bound)]
         if any(getattr(each, "is_meta", False) for each in tensors):
             raise InvalidInputError(
                 "a tensor on the meta device has no values, so this can be explored but not run"
             )
+        if self.overwrites and not self.is_unaliased:
+            written = set(self.overwrites.values())
+            refuse_aliases(
+                [(f"tensor {n}", x, n in written) for n, x in enumerate(arrays) if torch.is_tensor(x)]
+            )
         return tensors
+
+    def _check_static(self, given: Sequence[Any]) -> None:
+        if not given or (len(given) == len(self.static) and all(map(_is_same, given, self.static))):
+            return
+        traced, now = map(reprlib.repr, (self.static, given))
+        advice = ". Give the same object, or register its class as a pytree" * bool(tensors_in(self.static))
+        raise InvalidInputError(
+            f"arguments that are not tensors are static: they were traced as {traced}, got {now}{advice}"
+        )
+
+    def _in_traced_order(self, given: Mapping[pytree.KeyPath, Any]) -> list[Any]:
+        """A dict's items go by their keys, in whatever order."""
+        if given.keys() == set(self.paths):
+            return [given[path] for path in self.paths]
+        traced, now = ([_keys(path) for path in paths] for paths in (self.paths, given))
+        if any(now) and now != traced:
+            raise InvalidInputError(
+                f"the function was traced on tensors at {', '.join(traced)}, got {', '.join(now)}"
+            )
+        return list(given.values())
 
     def in_memory_order(self, inputs: Sequence[Any]) -> list[Any]:
         return [
@@ -115,8 +139,36 @@ class TorchCall:
                     target.copy_(tensors[number])
                 torch.autograd.graph.increment_version(target)
                 tensors[number] = target
-            for store, result in zip(self.stores, tensors[len(tensors) - len(self.stores) :], strict=True):
-                store(inputs, result)
+            stored = iter(tensors[len(tensors) - sum(count for _, count in self.stores) :])
+            for store, count in self.stores:
+                store(inputs, *islice(stored, count))
         for each in self.cleared:
             each.grad = None
         return self.rebuild(tensors)
+
+
+def _is_same(given: Any, traced: Any) -> bool:
+    """An object's tensors are bound, so no other object can stand for it."""
+    return given is traced or (not tensors_in([given, traced]) and bool(given == traced))
+
+
+def _keys(path: pytree.KeyPath) -> str:
+    return "".join(str(each) for each in path if not isinstance(each, pytree.SequenceKey))
+
+
+def refuse_aliases(tensors: Sequence[tuple[str, torch.Tensor, bool]]) -> None:
+    """Each has a name, and may be written. Parameters are separate arrays, so a write shows in no other."""
+
+    def end(x: torch.Tensor) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+        return x.data_ptr() + (last + 1) * x.element_size()
+
+    if not any(is_written for _, _, is_written in tensors):
+        return
+    real = [(name, x, writes) for name, x, writes in tensors if x.numel() and not (x.is_meta or is_fake(x))]
+    real.sort(key=lambda each: (each[1].data_ptr(), end(each[1])))
+    for (first, a, writes_a), (second, b, writes_b) in pairwise(real):
+        if (writes_a or writes_b) and b.data_ptr() < end(a):
+            raise UnsupportedError(
+                f"{first} and {second} share memory, and one of them is written. Clone one"
+            )

@@ -90,7 +90,7 @@ def while_loop(
         raise recorder.refusal("this loop carries a Python number. Make that a tensor")
     condition, body = (_Region.of(recorder, each, carried, fixed) for each in (goes_on, step))
     captured = list(dict.fromkeys(condition.captured + body.captured))
-    if recorder.inputs.seed and recorder.inputs.seed.parameter in captured:
+    if any(each.parameter in captured for each in recorder.inputs.seeds.values()):
         raise recorder.refusal("random numbers inside torch.while_loop are not lowered. Draw them before it")
     calls = [
         condition.function("condition", captured, lambda results, _: _is_true(results[0])),

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.fx._pytree import tree_flatten_spec
 from torch.utils import _pytree as pytree
 
 from xlab.frontend.torch.places import FORWARD, Places, origin_of
@@ -36,8 +37,7 @@ class Graph(torch.fx.Interpreter):
 
 def run_exported(module: Any, places: Places, *args: Any, **kwargs: Any) -> Any:
     """`module` is an ExportedProgram's."""
-    names = module._in_spec.child(1).context
-    flat = pytree.tree_leaves((args, {name: kwargs[name] for name in names}))
+    flat = tree_flatten_spec((args, kwargs), module._in_spec)
     return pytree.tree_unflatten(
         Graph(module, places).run(*flat, enable_io_processing=False), module._out_spec
     )

@@ -38,7 +38,8 @@ class Input:
 class Inputs:
     def __init__(self, fake_mode: FakeTensorMode, memory: Memory) -> None:
         self.all: list[Input] = []
-        self.seed: Input | None = None
+        #: One for each generator that is drawn from.
+        self.seeds: dict[int | None, Input] = {}
         #: Called with each tensor when it is first met.
         self.on_bound: Callable[[torch.Tensor], None] = lambda tensor: None
         self._fake_mode, self._memory = fake_mode, memory
@@ -67,10 +68,11 @@ class Inputs:
             self.on_bound(tensor)
         return self._bound[id(tensor)].fake
 
-    def follow(self, tensor: Any, fetch: Callable[[], torch.Tensor]) -> None:
-        """If `tensor` is bound, take whatever stands in its place from now on."""
-        if id(tensor) in self._bound:
-            self._bound[id(tensor)].fetch = fetch
+    def bound(self) -> list[Input]:
+        return list(self._bound.values())
+
+    def is_bound(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._bound
 
     def is_written(self, input: Input) -> bool:
         return self._memory.is_written(input.fake)
@@ -84,7 +86,7 @@ class Inputs:
         finally:
             self._fixed = None
 
-    def draw(self) -> tuple[Value, int]:
+    def draw(self, generator: torch.Generator | None) -> tuple[Value, int]:
         """The run's seed, and where this draw starts counting.
 
         That comes from PyTorch's generator too, which `checkpoint` rewinds so that it draws the same again.
@@ -92,8 +94,12 @@ class Inputs:
         if self._fixed:
             return next(self._fixed)
         with _disable_current_modes():
-            if self.seed is None:
+            if (key := generator and generator._cdata) not in self.seeds:
                 device = next((x.real.device for x in self.all if x.real.is_cuda), torch.device("cpu"))
-                like = torch.zeros((), dtype=torch.int64, device="cpu")
-                self.seed = self.add(like, "seed", lambda: torch.randint(2**62, (), device=device))
-            return self.seed.parameter, int(torch.randint(2**62, (), device="cpu"))
+                source = generator.device if generator else device
+                self.seeds[key] = self.add(
+                    torch.zeros((), dtype=torch.int64, device="cpu"),
+                    "seed",
+                    lambda: torch.randint(2**62, (), device=source, generator=generator).to(device),
+                )
+            return self.seeds[key].parameter, int(torch.randint(2**62, (), device="cpu"))

@@ -16,8 +16,8 @@ from xlab.hlo.values import Value
 
 @dataclass
 class _Storage:
-    #: Keeps the storage alive, and so its address unique.
-    owner: torch.Tensor
+    #: Kept alive, so that its address is unique.
+    owner: torch.UntypedStorage
     value: Value
     writes: int = 0
     known: dict[tuple[View, ElementType], Value] = field(default_factory=dict)
@@ -40,7 +40,9 @@ class Memory:
     def write(self, tensor: torch.Tensor, value: Value) -> None:
         if tensor not in self:
             elements = tensor.untyped_storage().nbytes() // tensor.element_size()
-            self._storages[_address(tensor)] = _Storage(tensor, spread(0, value.type, [elements]))
+            self._storages[_address(tensor)] = _Storage(
+                tensor.untyped_storage(), spread(0, value.type, [elements])
+            )
         storage, view = self._storages[_address(tensor)], View.of(tensor)
         value = value.conjugate() if tensor.is_conj() else -value if tensor.is_neg() else value
         storage.value = view.write(_reinterpreted(storage.value, value.type), value)

@@ -1,10 +1,10 @@
-"""PyTorch's optimizers as a trace needs them: with their state made, and reading no tensor as a number."""
+"""PyTorch's optimizers as a trace needs them: with their state made."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 #: The plain loop over parameters, with the count of steps as a tensor. Fusion does the batching.
@@ -20,10 +20,7 @@ def prepare(optimizer: Any) -> Callable[[], None]:
 
     def initialize(group: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         with _disable_current_modes():
-            # With no dampening, starting from zero is the same as SGD's special first step.
-            if isinstance(optimizer, torch.optim.SGD) and group["momentum"] and not group["dampening"]:
-                for each in (x for x in group["params"] if x.grad is not None):
-                    optimizer.state[each].setdefault("momentum_buffer", torch.zeros_like(each))
+            _make_state(optimizer, group, args, kwargs)
             result = type(optimizer)._init_group(optimizer, group, *args, **kwargs)
         group.update((key, value) for key, value in _TRACEABLE.items() if key in group)
         return result
@@ -37,12 +34,18 @@ def prepare(optimizer: Any) -> Callable[[], None]:
     return restore
 
 
-class TensorFactors(TorchFunctionMode):
-    """`x.add_(y, alpha=t)` would read the tensor `t` as a number. It becomes `x.add_(y * t)`."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "").rstrip("_")
-        factor = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}.get(name, "")
-        if len(args) > 1 and torch.is_tensor(kwargs.get(factor)):
-            args = (args[0], args[1] * kwargs.pop(factor), *args[2:])
-        return function(*args, **kwargs)
+def _make_state(optimizer: Any, group: dict[str, Any], args: Any, kwargs: Any) -> None:
+    """Some state is made like the gradient, so that must be real meanwhile. The lists are to be filled."""
+    gradients = {x: x.grad for x in group["params"] if x.grad is not None and not optimizer.state.get(x)}
+    try:
+        for each in gradients:
+            each.grad = each.new_zeros(()).expand_as(each)
+            # With no dampening, starting from zero is the same as SGD's special first step.
+            if isinstance(optimizer, torch.optim.SGD) and group["momentum"] and not group["dampening"]:
+                optimizer.state[each]["momentum_buffer"] = torch.zeros_like(each)
+        type(optimizer)._init_group(
+            optimizer, group, *map(copy, args), **{k: copy(x) for k, x in kwargs.items()}
+        )
+    finally:
+        for each, gradient in gradients.items():
+            each.grad = gradient

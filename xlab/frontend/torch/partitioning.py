@@ -8,6 +8,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -141,7 +142,8 @@ def _specializing(compiler: Compiler, name: str, phase: str, whole: GraphModule,
         with torch.no_grad(), torch._C._DisableAutocast():
             if computes and key not in compiled:
                 module = trace_function(name, lambda places: Graph(graph, places, phase).run, arguments, {})
-                compiled[key] = compiler(module)
+                unaliased = replace(module.flatten, is_unaliased=True)  # type: ignore[type-var]
+                compiled[key] = compiler(replace(module, flatten=unaliased))
             results = finish(*arguments, *(compiled[key](*arguments) if computes else ()))
         arguments.clear()
         return results

@@ -13,7 +13,7 @@ order:
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -49,6 +49,8 @@ _ASSERTIONS = {"_assert_async", "_assert_scalar", "_assert_tensor_metadata", "_l
 #: A decomposition may call its own op once for each axis.
 _MOST_RECURSIONS = 8
 _TWINS = {"normal_": "normal_functional"}
+#: These have a default that their twins lack.
+_OTHER_DEFAULTS = (aten.bernoulli_.float,)
 _DENSE_FORMS = {"flex_attention": sdpa_dense, "flex_attention_backward": sdpa_dense_backward}
 _NAMESPACES = ("aten", "transformers", "xlab")
 
@@ -88,6 +90,9 @@ class Recorder(TorchDispatchMode):
         fakes, keywords = pytree.tree_map_only(torch.Tensor, self.inputs.stand_in, (args, kwargs))
         if op is aten._local_scalar_dense.default:
             return self._known(fakes[0]).item()
+        if op in (aten.index.Tensor, aten.masked_select.default, aten.nonzero.default):
+            with suppress(UnsupportedError, NotLowered):  # Then its shape does depend on data.
+                return self._by_known_masks(op, *fakes)
         if op._schema.is_mutable and torch.Tag.inplace_view not in op.tags:
             result = self._mutate(op, fakes, keywords)
             if not _returns_written(op):
@@ -202,8 +207,9 @@ class Recorder(TorchDispatchMode):
                 keywords = {
                     x.name: kwargs[x.name] for x in op._schema.arguments if x.name in kwargs and not x.is_out
                 }
+                given = _with_defaults(op, args, kwargs)[0] if op in _OTHER_DEFAULTS else args
                 with self._inside(op):
-                    values = [*map(self.read, _tensors(twin(*args, **keywords)))]
+                    values = [*map(self.read, _tensors(twin(*given, **keywords)))]
             else:
                 with self._inside(op):
                     return _decomposition(op)(*args, **kwargs)
@@ -243,6 +249,18 @@ class Recorder(TorchDispatchMode):
         fake = torch.empty(real.shape, dtype=real.dtype, device=real.device)
         self.memory.write(fake, Value(ops.Constant.of(array)))
         return fake
+
+    def _by_known_masks(self, op: Op, x: torch.Tensor, index: Any = None) -> torch.Tensor:
+        """A mask that no input has a part in, such as a diagonal, selects a shape that is static."""
+        with self:
+            if op is aten.nonzero.default:
+                return torch.tensor(np.argwhere(self._known(x)), device=x.device)
+            if op is aten.masked_select.default:
+                x, index = torch.broadcast_tensors(x, index)
+                return x[index]
+            is_mask = [each is not None and each.dtype in (torch.bool, torch.uint8) for each in index]
+            parts = [i.nonzero().unbind(1) if masks else [i] for i, masks in zip(index, is_mask, strict=True)]
+        return self._apply(op, (x, [each for part in parts for each in part]), {})
 
     def _known(self, tensor: torch.Tensor) -> np.ndarray:
         """Python may look at a value that no input has a part in."""

@@ -5,10 +5,9 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -17,13 +16,14 @@ from torch.utils import _pytree as pytree
 from xlab.advice.spellings import TORCH_TENSOR
 from xlab.errors import Error, InvalidInputError, UnsupportedError
 from xlab.frontend.torch.assembly import assemble
-from xlab.frontend.torch.calling import Store, TorchCall, order_or_none
+from xlab.frontend.torch.calling import Store, TorchCall, order_or_none, refuse_aliases
 from xlab.frontend.torch.graphs import run_exported
 from xlab.frontend.torch.inputs import Input
 from xlab.frontend.torch.memory_formats import in_memory_order
-from xlab.frontend.torch.optimizers import TensorFactors
+from xlab.frontend.torch.objects import Change, is_holder, mentioned, tensors_in
+from xlab.frontend.torch.overrides import Overrides
 from xlab.frontend.torch.places import Places
-from xlab.frontend.torch.recorder import Recorder, is_fake
+from xlab.frontend.torch.recorder import Recorder
 from xlab.frontend.torch.settings import as_compiler, portable_ops
 from xlab.frontend.torch.state import State
 from xlab.frontend.torch.strides import memory_order
@@ -44,10 +44,13 @@ def trace(program: Any, /, *args: Any, **kwargs: Any) -> Module:
     program = getattr(program, "_orig_mod", program)  # What torch.compile wrapped.
     named = program.func if isinstance(program, partial) else program
     name = getattr(named, "__name__", type(named).__name__)
-    given = (program, getattr(program, "__self__", None), *args, *kwargs.values())
-    return trace_function(
-        name, lambda _: program, args, kwargs, [x for x in given if isinstance(x, torch.nn.Module)]
-    )
+    fixed = (program.args, program.keywords) if isinstance(program, partial) else ()
+    given = [named, getattr(named, "__self__", None), *pytree.tree_leaves((fixed, args, kwargs))]
+    if any(isinstance(each, torch.jit.ScriptModule) for each in given):
+        raise UnsupportedError(
+            "TorchScript keeps its weights out of sight. Give the module that was scripted"
+        )
+    return trace_function(name, lambda _: program, args, kwargs, given, mentioned(named))
 
 
 def trace_function(
@@ -55,14 +58,39 @@ def trace_function(
     function: Callable[[Places], Callable[..., Any]],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-    models: Sequence[torch.nn.Module] = (),
+    given: Sequence[Any] = (),
+    around: Mapping[str, Any] | None = None,
 ) -> Module:
+    """The program surely uses the objects that it is `given`, and may use the variables `around` it."""
     name = re.sub(r"\W", "", name, flags=re.ASCII) or "function"
-    traced = _Trace(name, function, args, kwargs, models, [])
+    run = partial(_Trace, name, function, args, kwargs, given, around or {})
+    traced = run([])
     if gradients := traced.state.given_gradients:
         # Whether a second call adds to these or replaces them shows only when they are there.
-        traced = _Trace(name, function, args, kwargs, models, gradients)
-    return traced.module()
+        traced = run(gradients)
+    module, repeats = traced.module(), False
+    if traced.state.reshaping():
+        # So does whether a second call reads what the first one left.
+        with _as_after(traced.state.changes), suppress(Error):
+            again = run(gradients)
+            repeats = not again.state.reshaping() and str(again.module()) == str(module)
+    traced.call.checks = traced.state.checks(repeats)
+    return module
+
+
+@contextmanager
+def _as_after(changes: Sequence[Change]) -> Iterator[None]:
+    try:
+        for each in changes:
+            tensors, rebuild = _taken_apart(each.new)
+            blank = [
+                torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in tensors
+            ]
+            each.path.set(rebuild(blank))
+        yield
+    finally:
+        for each in changes:
+            each.path.set(each.old)
 
 
 class _Trace:
@@ -72,15 +100,18 @@ class _Trace:
         function: Callable[[Places], Callable[..., Any]],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        models: Sequence[torch.nn.Module],
+        objects: Sequence[Any],
+        around: Mapping[str, Any],
         with_gradients: Sequence[torch.Tensor],
     ) -> None:
         self.places = Places(name)
         self.recorder = recorder = Recorder(self.places)
         self.state = State(recorder.inputs)
         self.keywords = list(kwargs)
+        models = [each for each in objects if isinstance(each, torch.nn.Module)]
         is_meta = any(each.is_meta for model in models for each in model.parameters())
         paths, structure = pytree.tree_flatten_with_path([*args, *kwargs.values()])
+        self.paths = [path for path, leaf in paths if torch.is_tensor(leaf)]
         self.static = [leaf for _, leaf in paths if not torch.is_tensor(leaf)]
 
         def argument(path: Any, leaf: torch.Tensor) -> torch.Tensor:
@@ -95,7 +126,10 @@ class _Trace:
             stack.enter_context(self.state.watching())
             for model in models:
                 self.places.name_modules(model)
-                self.state.watch_module(model)
+            for each in objects:
+                self.state.watch(each)
+            for variable, each in around.items():
+                self.state.watch(each, "" if isinstance(each, torch.nn.Module) else variable, is_used=False)
             for tensor in with_gradients:
                 self.state.watch_gradient(tensor, expects_one=True)
             for context in (
@@ -105,7 +139,7 @@ class _Trace:
                 self.places.following(sys._getframe()),
             ):
                 stack.enter_context(context)
-            with recorder.fake_mode, recorder, TensorFactors():
+            with recorder.fake_mode, recorder, Overrides(recorder):
                 self.result = function(self.places)(
                     *given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True))
                 )
@@ -114,12 +148,15 @@ class _Trace:
         recorder, inputs = self.recorder, self.recorder.inputs
         returned, rebuild = _taken_apart(self.result)
         returned = [inputs.stand_in(each) for each in returned]
+        for tensor in tensors_in([each.new for each in self.state.changes]):
+            inputs.stand_in(tensor)
         self._name_inputs()
         written, assigned = self._written(), self._assigned()
+        self.state.follow_tensors()
         overwritten = [each.fake for each in written.values()]
         # A tensor that is changed and also returned is one result.
         own = [each for each in returned if not any(each is other for other in overwritten)]
-        results = [*own, *overwritten, *(tensor for _, tensor, _ in assigned)]
+        results = [*own, *overwritten, *(x for _, tensors, _ in assigned for x in tensors)]
         if not results:
             raise InvalidInputError(f"{self.places.name} returns no tensor and changes none")
         orders = [memory_order(each) for each in results]
@@ -131,20 +168,19 @@ class _Trace:
         module = assemble(Function(self.places.name, [each.parameter for each in inputs.all], root), sources)
         numbers = {id(each): number for number, each in reversed(list(enumerate(results)))}
         picked = [numbers[id(each)] for each in returned]
-        call = TorchCall(
+        self.call = call = TorchCall(
             keywords=self.keywords,
             static=self.static,
-            argument_count=len(self.arguments),
+            paths=self.paths,
             bound=[each.fetch for each in inputs.all if each.fetch],
             input_orders=[order_or_none(each.order) for each in inputs.all],
             result_orders=[*map(order_or_none, orders)],
             rebuild=lambda tensors: rebuild([tensors[number] for number in picked]),
             overwrites=dict(enumerate(written, len(own))),
-            stores=[store for _, _, store in assigned],
-            cleared=[each.owner for each in self.state.assignments if each.value is None],
-            settings=self.state.settings,
+            stores=[(store, len(tensors)) for _, tensors, store in assigned],
+            cleared=[tensor for tensor, gradient in self.state.gradients.items() if gradient is None],
         )
-        mutated = (*(each.name for each in written.values()), *(name for name, _, _ in assigned))
+        mutated = (*(x.name for x in written.values()), *(x for x, tensors, _ in assigned for _ in tensors))
         return replace(module, flatten=call, mutated=mutated, attributes=_donation(call))
 
     def _name_inputs(self) -> None:
@@ -156,6 +192,7 @@ class _Trace:
         for optimizer in self.state.optimizers:
             for owner, state in optimizer.state.items():
                 names |= {id(x): f"{names.get(id(owner), 'tensor')}.{key}" for key, x in state.items()}
+        names = {key: paths[0].name for key, paths in self.state.paths().items()} | names
         for each in self.recorder.inputs.all:
             if each.name in ("", "grad"):
                 each.name = ".".join(filter(None, (names.get(id(each.real), "tensor"), each.name)))
@@ -165,20 +202,23 @@ class _Trace:
         inputs = self.recorder.inputs
         tensors = {number: x for number, x in enumerate(inputs.all) if not x.name.endswith(".grad")}
         written = {number: each for number, each in tensors.items() if inputs.is_written(each)}
-        _refuse_aliases(list(tensors.values()), list(written.values()))
+        refuse_aliases([(each.name, each.real, number in written) for number, each in tensors.items()])
         return written
 
-    def _assigned(self) -> list[tuple[str, torch.Tensor, Store]]:
-        """Each attribute's name, its new value, and what stores that."""
+    def _assigned(self) -> list[tuple[str, list[torch.Tensor], Store]]:
+        """Each attribute's name, the tensors of its new value, and what stores that."""
         names = {id(x.real): x.name.removesuffix(".grad") for x in self.recorder.inputs.all}
-        assigned: list[tuple[str, torch.Tensor, Store]] = [
-            (f"{names.get(id(owner), type(owner).__name__)}.{key}", value, partial(_assign, owner, key))
-            for owner, key, value in self.state.assignments
-            if value is not None
+        assigned: list[tuple[str, list[torch.Tensor], Store]] = [
+            (f"{names[id(tensor)]}.grad", [gradient], partial(_set_gradient, tensor))
+            for tensor, gradient in self.state.gradients.items()
+            if gradient is not None
         ]
+        for change in self.state.changes:
+            tensors, rebuild = _taken_apart(change.new)
+            assigned.append((change.path.name, tensors, partial(_assign, change, rebuild)))
         for number, each in enumerate(self.arguments):
             if each.fake.is_leaf and each.fake.grad is not None:
-                assigned.append((f"{each.name}.grad", each.fake.grad, partial(_add_gradient, number)))
+                assigned.append((f"{each.name}.grad", [each.fake.grad], partial(_add_gradient, number)))
         return assigned
 
 
@@ -189,28 +229,16 @@ def _donation(call: TorchCall) -> Attributes:
     return (("input_output_alias", f"{{ {', '.join(pairs)} }}"),) if pairs else ()
 
 
-def _assign(owner: Any, attribute: str, inputs: Sequence[Any], new: torch.Tensor) -> None:
-    setattr(owner, attribute, new)
+def _assign(change: Change, rebuild: Callable[..., Any], inputs: Sequence[Any], *new: torch.Tensor) -> None:
+    change.path.set(rebuild(new))
+
+
+def _set_gradient(tensor: torch.Tensor, inputs: Sequence[Any], new: torch.Tensor) -> None:
+    tensor.grad = new
 
 
 def _add_gradient(number: int, inputs: Sequence[Any], new: torch.Tensor) -> None:
     inputs[number].grad = new if inputs[number].grad is None else inputs[number].grad + new
-
-
-def _refuse_aliases(inputs: Sequence[Input], written: Sequence[Input]) -> None:
-    """Parameters are separate arrays, so a write to one would not show in another."""
-
-    def span(x: torch.Tensor) -> tuple[int, int]:
-        last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-        return x.data_ptr(), x.data_ptr() + (last + 1) * x.element_size()
-
-    changed = set(map(id, written))
-    real = [x for x in inputs if changed and x.real.numel() and not x.real.is_meta and not is_fake(x.real)]
-    for a, b in pairwise(sorted(real, key=lambda each: span(each.real))):
-        if span(b.real)[0] < span(a.real)[1] and changed & {id(a), id(b)}:
-            raise UnsupportedError(
-                f"{a.name} and {b.name} share memory, and one of them is written. Clone one"
-            )
 
 
 def _taken_apart(result: Any) -> tuple[list[torch.Tensor], Callable[[Sequence[torch.Tensor]], Any]]:
@@ -222,7 +250,7 @@ def _taken_apart(result: Any) -> tuple[list[torch.Tensor], Callable[[Sequence[to
         for leaf in pytree.tree_leaves(tree):
             if torch.is_tensor(leaf):
                 found[id(leaf)] = leaf
-            elif hasattr(leaf, "__dict__") and not callable(leaf) and id(leaf) not in holders:
+            elif hasattr(leaf, "__dict__") and is_holder(leaf) and id(leaf) not in holders:
                 holders[id(leaf)] = leaf
                 visit(vars(leaf))
 

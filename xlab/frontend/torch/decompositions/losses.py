@@ -1,5 +1,6 @@
 """Distances and losses."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,18 @@ def _multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tenso
         classes
     )
     return (losses, losses.mean(), losses.sum())[reduction], is_target.to(x.dtype).reshape(target.shape)
+
+
+def gaussian_nll(
+    x: Tensor, target: Tensor, var: Any, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """PyTorch's own looks at the variances in Python, to see that none is negative."""
+    var = var if torch.is_tensor(var) else torch.full_like(x, var)
+    var = (var[..., None] if var.dim() < x.dim() else var).clone()
+    with torch.no_grad():
+        var.clamp_(min=eps)
+    losses = 0.5 * (var.log() + (x - target) ** 2 / var + full * math.log(2 * math.pi))
+    return {"none": losses, "mean": losses.mean(), "sum": losses.sum()}[reduction]
 
 
 def _ctc(

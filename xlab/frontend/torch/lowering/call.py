@@ -28,8 +28,8 @@ class Call:
     results: Sequence[Shape | None]
     arguments: Sequence[Any]
     device: str
-    #: Gives a u64 that differs from run to run, and a number that differs from draw to draw.
-    draw: Callable[[], tuple[Value, int]]
+    #: Of a generator, a u64 that differs from run to run, and a number that differs from draw to draw.
+    draw: Callable[[torch.Generator | None], tuple[Value, int]]
 
     @property
     def result(self) -> Shape:

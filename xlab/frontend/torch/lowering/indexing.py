@@ -81,13 +81,34 @@ def _from_the_end(x: Value, indices: Indices) -> Indices:
 
 def _index_put(call: Call, x: Value, indices: Indices, new: Value, accumulate: bool) -> Value:
     (axis, mask), *others = [(axis, each) for axis, each in enumerate(indices) if each is not None]
-    after = x.rank - axis - mask.rank
-    if _is_mask(mask) and not others and all(size == 1 for size in new.sizes[: max(new.rank - after, 0)]):
-        new = spread(reshape(new, new.sizes[max(new.rank - after, 0) :]), x.type, x.sizes)
-        chosen = cast(mask, PRED).broadcast(x.sizes, range(axis, axis + mask.rank))
+    if _is_mask(mask) and not others:
+        mask = cast(mask, PRED)
+        new = _in_marked_places(x, axis, mask, cast(new, x.type))
+        chosen = mask.broadcast(x.sizes, range(axis, axis + mask.rank))
         return chosen.select(x + new if accumulate else new, x)
     return write(
         widened(x) if accumulate else x, _from_the_end(x, indices), new, "add" if accumulate else None
+    )
+
+
+def _in_marked_places(x: Value, axis: int, mask: Value, new: Value) -> Value:
+    """`new`, which has the shape of `x[..., mask]`, in the shape of `x`. The mask starts at `axis`."""
+    before, after = x.sizes[:axis], x.sizes[axis + mask.rank :]
+    rank = len(before) + 1 + len(after)
+    sizes = ((1,) * rank + new.sizes)[-rank:]
+    if not new.array.elements:
+        return x
+    if sizes[axis] == 1:
+        return expand(reshape(new, (*sizes[:axis], *[1] * mask.rank, *sizes[axis + 1 :])), x.sizes)
+    whole = expand(reshape(new, sizes), (*before, sizes[axis], *after))
+    return read(whole, [*[None] * axis, _ranks(mask).reshape(mask.sizes)])
+
+
+def _ranks(mask: Value) -> Value:
+    """For each marked element, how many come before it."""
+    count = mask.array.elements
+    return (
+        slide(mask.reshape([count]).convert(S32), "add", [ops.WindowDimension(count, pad_low=count - 1)]) - 1
     )
 
 
@@ -148,10 +169,18 @@ def _scatter_reduce(
 def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
     if not source.array.elements:
         return x
-    count, mask = call.result.elements, expand(mask, call.sizes)
-    ranks = slide(mask.reshape([count]).convert(S32), "add", [ops.WindowDimension(count, pad_low=count - 1)])
-    taken = read(reshape(source, [source.array.elements]), [ranks - 1])
+    mask = expand(mask, call.sizes)
+    taken = read(reshape(source, [source.array.elements]), [_ranks(mask)])
     return mask.select(taken.reshape(call.sizes), expand(x, call.sizes))
+
+
+def _masked_scatter_gradient(call: Call, grad: Value, mask: Value, _: Sequence[int]) -> Value:
+    """The marked elements, and then zeros. The others are written out of range."""
+    count, mask = call.result.elements, expand(mask, grad.sizes)
+    ranks = _ranks(mask).reshape(grad.sizes)
+    return write(spread(0, grad.type, [count]), [mask.select(ranks, ranks.filled(count))], grad).reshape(
+        call.sizes
+    )
 
 
 def _replication_gradient(call: Call, grad: Value, x: Value, amounts: Sequence[int]) -> Value:
@@ -166,10 +195,12 @@ def _replication_gradient(call: Call, grad: Value, x: Value, amounts: Sequence[i
     return grad
 
 
-def _histogram(call: Call, x: Value, bins: int, low: float, high: float) -> Value:
-    if low == high:  # The range would be the data's own.
-        raise NotLowered
+def _histogram(call: Call, x: Value, bins: int, low: Any, high: Any) -> Value:
     x = reshape(x, [x.array.elements]).convert(F64 if x.type is F64 else F32)
+    if low == high:  # The data's own range, which is widened if it is a point.
+        low, high = (fold(x, each, [0]).broadcast(x.sizes) for each in ("minimum", "maximum"))
+        margin = low.compare("EQ", high).convert(x.type)
+        low, high = low - margin, high + margin
     bin = ((x - low) * bins / (high - low)).convert(S32).apply("minimum", bins - 1)
     return write(spread(0, S32, [bins]), [bin], x.compare("GE", low) & x.compare("LE", high), "add")
 
@@ -197,6 +228,7 @@ LOWERINGS: dict[str, Lowering] = {
     "histc": _histogram,
     "index_select": _index_select,
     "masked_scatter": _masked_scatter,
+    "masked_scatter_backward": _masked_scatter_gradient,
     "scatter": lambda call, x, dim, index, new, reduce=None: _scatter(x, dim, index, new, reduce),
     "scatter_add": lambda call, x, dim, index, new: _scatter(widened(x), dim, index, new, "add"),
     "scatter_reduce": _scatter_reduce,

@@ -39,6 +39,8 @@ def _add_product(call: Call, bias: Value, a: Value, b: Value, beta: float, alpha
     product = _product(call, a, b)
     if (alpha, beta) == (1, 1):
         return product + spread(bias, call.type, call.sizes)
+    if call.type.kind in ("signed", "unsigned"):
+        alpha, beta = int(alpha), int(beta)
     scaled = widened(product) * alpha
     return scaled + spread(bias, wide(call.type), call.sizes) * beta if beta else scaled
 

@@ -50,9 +50,9 @@ def mask(seed: Value, first: int, sizes: Sequence[int], chance: float) -> Value:
 
 
 def _draw(call: Call, generator: Any = None, **_: Any) -> tuple[Value, int]:
-    if generator is not None or call.type.kind == "complex":
+    if call.type.kind == "complex":
         raise NotLowered
-    return call.draw()
+    return call.draw(generator)
 
 
 def _bits(call: Call, **keywords: Any) -> Value:
@@ -71,7 +71,9 @@ def _normal(call: Call, mean: Operand = 0, deviation: Operand = 1, *_: Any, **ke
     return samples * spread(deviation, type, call.sizes) + spread(mean, type, call.sizes)
 
 
-def _integers(call: Call, low: int, high: int, **keywords: Any) -> Value:
+def _integers(call: Call, low: int, high: int | None, **keywords: Any) -> Value:
+    if high is None:
+        raise NotLowered
     return _bits(call, **keywords).apply("remainder", high - low).convert(S64) + low
 
 
@@ -101,10 +103,22 @@ LOWERINGS: dict[str, Lowering] = {
     "native_dropout": _dropout,
     "normal": _normal,
     "normal_functional": lambda call, _, *moments, **keywords: _normal(call, *moments, **keywords),
-    "randint.default": lambda call, high, _, **keywords: _integers(call, 0, high, **keywords),
-    "randint.low": lambda call, low, high, _, **keywords: _integers(call, low, high, **keywords),
-    "randint_like.default": lambda call, _, high, **keywords: _integers(call, 0, high, **keywords),
-    "randint_like.low_dtype": lambda call, _, low, high, **keywords: _integers(call, low, high, **keywords),
+    **dict.fromkeys(
+        ("randint.default", "randint.generator"),
+        lambda call, high, _, **keywords: _integers(call, 0, high, **keywords),
+    ),
+    **dict.fromkeys(
+        ("randint.low", "randint.low_generator"),
+        lambda call, low, high, _, **keywords: _integers(call, low, high, **keywords),
+    ),
+    **dict.fromkeys(
+        ("randint_like.default", "random.to"),
+        lambda call, _, high, **keywords: _integers(call, 0, high, **keywords),
+    ),
+    **dict.fromkeys(
+        ("randint_like.low_dtype", "random.from"),
+        lambda call, _, low, high, **keywords: _integers(call, low, high, **keywords),
+    ),
     "randperm": _permutation,
     "uniform.default": lambda call, _, *bounds, **keywords: _uniform(call, *bounds, **keywords),
 }
