@@ -37,3 +37,15 @@ def test_marks_are_read_as_values_and_written_back_beside_other_attributes():
 def test_what_only_looks_like_a_mark_stays_text(text):
     module = dot_with(text)
     assert module.entry.root.marks == NO_MARKS and text in str(module)
+
+
+@pytest.mark.parametrize(
+    "others", ['not_xlab_precise="true"', r'a="b, \"{c"', 'a={"xlab_emitter":"loop","b":{"c":1,"d":2}},e=""']
+)
+def test_other_frontend_attributes_stay_whole_beside_xlabs(others):
+    text = "x = f32[8] parameter(0)\nROOT q = f32[8] divide(x, x), frontend_attributes={%s}"
+    assert not xlab.parse(text % others).entry.root.op.precise
+    module = xlab.parse(text % f'xlab_precise="true", {others}')
+    for each in (module, xlab.parse(str(module))):
+        assert each.entry.root.op.precise and each.entry.root.marks == NO_MARKS
+        assert each.entry.root.attributes == (("frontend_attributes", f"{{{others}}}"),)

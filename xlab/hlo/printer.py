@@ -4,9 +4,8 @@ from xlab.hlo.module import Attributes, Computation, Instruction, Module
 from xlab.hlo.ops import Constant, Elementwise, Parameter, While
 from xlab.hlo.syntax.attributes import may_annotate, write_op
 from xlab.hlo.syntax.literals import write_constant
-from xlab.hlo.syntax.marks import write_marks
+from xlab.hlo.syntax.marks import write_marks, write_precise
 from xlab.hlo.syntax.metadata import MetadataWriter
-from xlab.hlo.syntax.precise import with_precise
 from xlab.hlo.syntax.shapes import write_shape
 from xlab.hlo.syntax.trip_counts import with_trip_count
 from xlab.hlo.syntax.values import WORD
@@ -49,7 +48,7 @@ def print_instruction(
     if isinstance(op, While) and op.trip_count is not None:
         annotations = with_trip_count(annotations, op.trip_count)
     if isinstance(op, Elementwise) and op.precise:
-        op, annotations = Elementwise(op.opcode), with_precise(annotations)
+        op, annotations = Elementwise(op.opcode), write_precise(annotations)
     attributes = (*write_op(op, [each.shape for each in operands]), *annotations)
     if instruction.control_predecessors:
         names = ", ".join(f"%{computation[id].name}" for id in instruction.control_predecessors)

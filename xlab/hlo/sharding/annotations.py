@@ -6,6 +6,7 @@ from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from xlab.errors import UnsupportedError
+from xlab.hlo.frontend_attributes import frontend_text, frontend_value, with_frontend
 from xlab.hlo.module import Attributes, Computation, Instruction, Module
 from xlab.hlo.ops import CustomCall
 from xlab.hlo.sharding.mesh import Mesh, MeshAxes, Sharding
@@ -25,11 +26,12 @@ CONSTRAINT, TO_PIECE, TO_WHOLE = "Sharding", "SPMDFullToShardShape", "SPMDShardT
 ENTERING = frozenset({"xla.sdy.GlobalToLocalShape", TO_PIECE})
 LEAVING = frozenset({"xla.sdy.LocalToGlobalShape", TO_WHOLE})
 MANUAL_TARGETS = ENTERING | LEAVING
+#: The frontend attribute in which a module keeps the names of its axes, where no sharding has them.
+OWN_MESH = "xlab_mesh"
 
 #: As in `devices=[2,4]`, `mesh['data'=2,'model'=4]` and `#sdy.mesh<["data"=8]>`.
 _GRID = re.compile(r"(?:devices=|mesh<?)\[([^\]]*)\]")
 _SIZE = re.compile(r"(?:^|[=,]) *(\d{1,9}) *(?=,|$)")
-_OWN_MESH = re.compile(r'xlab_mesh="[^"]*",?')
 _MESHES: WeakKeyDictionary[Module, Mesh] = WeakKeyDictionary()
 
 
@@ -74,7 +76,7 @@ def _named_axes(module: Module, devices: int) -> NamedAxes:
 
 def _sharding_texts(module: Module) -> list[str]:
     texts = (text for each in module.instructions() for key, text in each.attributes if key == "sharding")
-    return [dict(module.attributes).get("frontend_attributes", ""), *dict.fromkeys(texts)]
+    return [frontend_text(module.attributes), *dict.fromkeys(texts)]
 
 
 def annotations_of(module: Module, instruction: Instruction) -> tuple[Annotation, ...] | None:
@@ -131,29 +133,20 @@ def _configured(instruction: Instruction, key: str) -> str:
     return found[1] if (found := re.search(rf" {key}=(\{{[^{{}}]*\}})", config)) else ""
 
 
-def with_frontend_attribute(attributes: Attributes, text: str) -> Attributes:
-    others = dict(attributes).get("frontend_attributes", "{}")[1:-1].strip(", ")
-    joined = "{" + ",".join(filter(None, [others, text])) + "}"
-    return tuple((dict(attributes) | {"frontend_attributes": joined}).items())
-
-
 def with_mesh(attributes: Attributes, mesh: Mesh) -> Attributes:
     """A module's attributes, with the names of its mesh's axes."""
     axes = ",".join(f"'{name}'={axis.size}" for name, axis in mesh.names)
-    others = tuple((key, _OWN_MESH.sub("", text)) for key, text in attributes)
-    return with_frontend_attribute(others, f'xlab_mesh="mesh[{axes}]"')
+    return with_frontend(attributes, OWN_MESH, f"mesh[{axes}]")
 
 
 def states_mesh(module: Module) -> bool:
-    return bool(_OWN_MESH.search(dict(module.attributes).get("frontend_attributes", "")))
+    return bool(frontend_value(module.attributes, OWN_MESH))
 
 
-def _frontend(instruction: Instruction, key: str) -> str:
-    text = dict(instruction.attributes).get("frontend_attributes", "")
-    found = re.search(rf'{re.escape(key)}="((?:[^"\\]|\\.)*)"', text)
-    return found[1] if found else ""
+def _frontend(instruction: Instruction, name: str) -> str:
+    return frontend_value(instruction.attributes, name)
 
 
 @lru_cache(maxsize=16)
 def _meshes(attributes: tuple[tuple[str, str], ...]) -> dict[str, NamedAxes]:
-    return read_meshes(dict(attributes).get("frontend_attributes", ""))
+    return read_meshes(frontend_text(attributes))

@@ -16,6 +16,7 @@ import numpy as np
 
 from xlab.errors import UnsupportedError
 from xlab.hlo import ops
+from xlab.hlo.frontend_attributes import frontend_number, with_frontend
 from xlab.hlo.module import Attributes, Computation, Instruction, Module
 from xlab.hlo.numerics import convert
 from xlab.hlo.sharding.annotations import CONSTRAINT, partition_count, stated_count, target_of
@@ -31,7 +32,7 @@ DIVERGED = (
     "collective must go the same way on all"
 )
 
-_MARK = re.compile(r'xlab_devices="(\d{1,9})"')
+_MARK = "xlab_devices"
 
 Arrays = Sequence[np.ndarray]
 
@@ -131,12 +132,11 @@ def is_on_one_device(module: Module) -> bool:
 
 def mark(devices: int) -> Attributes:
     """What the partitioner puts on the collectives that xlab runs and prices. Others stay opaque."""
-    return (("frontend_attributes", f'{{xlab_devices="{devices}"}}'),)
+    return with_frontend((), _MARK, str(devices))
 
 
 def marked_devices(instruction: Instruction) -> int | None:
     """Of a collective, or of its start or its done."""
     if instruction.opcode.removesuffix("-start").removesuffix("-done") not in (*KINDS, PARTITION_ID):
         return None
-    found = _MARK.search(dict(instruction.attributes).get("frontend_attributes", ""))
-    return int(found[1]) if found else None
+    return frontend_number(instruction.attributes, _MARK)

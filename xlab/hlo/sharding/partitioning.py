@@ -14,13 +14,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xlab.errors import InvalidInputError
+from xlab.hlo.frontend_attributes import frontend_value, with_frontend
 from xlab.hlo.module import Attributes, Instruction, Module
 from xlab.hlo.shapes import AnyShape, Shape, TupleShape
-from xlab.hlo.sharding.annotations import stated_count, with_frontend_attribute
+from xlab.hlo.sharding.annotations import stated_count
 from xlab.hlo.sharding.mesh import Sharding
 from xlab.hlo.sharding.text import Annotation, read_shardings, write_shardings
 
-_WRITTEN = re.compile(r'xlab_arguments="([^"]*)", *xlab_results="([^"]*)"')
+_NAMES = "xlab_arguments", "xlab_results"
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,16 @@ class Partitioning:
             shardings = (write_shardings([Annotation(each.sharding)], self.devices) for each in wholes)
             return ";".join(f"{list(x.sizes)}{text}" for x, text in zip(wholes, shardings, strict=True))
 
-        own = f'xlab_arguments="{write(self.arguments)}",xlab_results="{write(self.results)}"'
-        return with_frontend_attribute(attributes, own)
+        for name, wholes in zip(_NAMES, (self.arguments, self.results), strict=True):
+            attributes = with_frontend(attributes, name, write(wholes))
+        return attributes
 
 
 def partitioning_of(module: Module) -> Partitioning | None:
     """None unless xlab partitioned this module."""
-    if not (found := _WRITTEN.search(dict(module.attributes).get("frontend_attributes", ""))):
+    if not any(texts := [frontend_value(module.attributes, name) for name in _NAMES]):
         return None
-    arguments, results = (tuple(map(_read, filter(None, text.split(";")))) for text in found.groups())
+    arguments, results = (tuple(map(_read, filter(None, text.split(";")))) for text in texts)
     taken = [leaf for each in module.passed_parameters for leaf in each.shape.leaves]
     for wholes, shapes in ((arguments, taken), (results, module.entry.root.shape.leaves)):
         if [each.sharding.piece_sizes(each.sizes) for each in wholes] != [x.sizes for x in shapes][

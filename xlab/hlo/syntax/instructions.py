@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from xlab.hlo import limits, ops
+from xlab.hlo.frontend_attributes import FRONTEND
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.shapes import AnyShape, Shape, ShapeError, TupleShape, same_but_for_layout
 from xlab.hlo.source import NO_METADATA
@@ -25,10 +26,9 @@ from xlab.hlo.syntax.attributes import (
     read_opaque,
 )
 from xlab.hlo.syntax.literals import read_constant
-from xlab.hlo.syntax.marks import read_marks
+from xlab.hlo.syntax.marks import read_marks, read_precise
 from xlab.hlo.syntax.metadata import MetadataReader
 from xlab.hlo.syntax.odd_forms import is_odd_form
-from xlab.hlo.syntax.precise import take_precise
 from xlab.hlo.syntax.scanner import NAME, Expected, Scanner
 from xlab.hlo.syntax.shapes import SHAPE_START, read_shape
 from xlab.hlo.syntax.shorthands import spell_out
@@ -134,8 +134,9 @@ class InstructionReader:
             scanner.fail(f"expected {what}", positions.get(key, at))
         if isinstance(op, ops.While):
             op = replace(op, trip_count=take_trip_count(annotations))
-        if isinstance(op, ops.Elementwise) and take_precise(annotations):
-            op = replace(op, precise=True)
+        if isinstance(op, ops.Elementwise) and FRONTEND in annotations:
+            is_precise, others = read_precise(tuple(annotations.items()))
+            op, annotations = replace(op, precise=is_precise), dict(others)
         op, operands = spell_out(op, operands, lambda part, op, x: self._add(f"{name}.{part}", op, [x], at))
         shape = shape or self._infer(op, operands, at)
         ids = tuple([each.id for each in operands])

@@ -1,7 +1,8 @@
-"""An instruction's marks as text, in attributes that XLA reads and passes over.
+"""An instruction's marks, and whether its op is precise, as attributes that XLA reads and passes over.
 
     d = dot(a, b), frontend_attributes={xlab_emitter="matmul"}
     p = multiply(a, b), frontend_attributes={xlab_rounding="contracted"}
+    q = divide(a, b), frontend_attributes={xlab_precise="true"}
     f = fusion(x), calls=g, backend_config={"xlab_tuning":{"threads":256}}
 
 Text that only looks like a mark stays an attribute, which nothing interprets.
@@ -11,11 +12,12 @@ import json
 import re
 from typing import Any, get_args
 
+from xlab.hlo.frontend_attributes import frontend_value, with_frontend, without_frontend
 from xlab.hlo.marks import NO_MARKS, ChainRule, ForcedEmitter, Marks, Rounding
 from xlab.hlo.module import Attributes
 from xlab.hlo.tuning import NO_TUNING, Tuning, tuning_from
 
-_FRONTEND, _BACKEND, _TUNING = "frontend_attributes", "backend_config", "xlab_tuning"
+_BACKEND, _TUNING, _PRECISE = "backend_config", "xlab_tuning", "xlab_precise"
 _RULES = f"(?:(?:{'|'.join(get_args(ChainRule))}) ?)+"
 
 
@@ -23,13 +25,12 @@ def read_marks(attributes: Attributes) -> tuple[Marks, Attributes]:
     """The marks, and the attributes that are left."""
     if not any("xlab_" in text for _, text in attributes):
         return NO_MARKS, attributes
-    table = dict(attributes)
-    rules = _take_word(table, "xlab_rules", (_RULES,))
+    emitter, attributes = _take(attributes, "xlab_emitter", *get_args(ForcedEmitter))
+    rounding, attributes = _take(attributes, "xlab_rounding", *get_args(Rounding))
+    rules, attributes = _take(attributes, "xlab_rules", _RULES)
+    tuning = _take_tuning(table := dict(attributes))
     marks = Marks(
-        emitter=_take_word(table, "xlab_emitter", get_args(ForcedEmitter)),
-        rounding=_take_word(table, "xlab_rounding", get_args(Rounding)),
-        rules=tuple(rules.split()) if rules else (),
-        tuning=_take_tuning(table),
+        emitter=emitter, rounding=rounding, rules=tuple(rules.split()) if rules else (), tuning=tuning
     )
     return marks, tuple(table.items())
 
@@ -38,29 +39,34 @@ def write_marks(marks: Marks, attributes: Attributes) -> Attributes:
     """A tuning replaces any other `backend_config`, which was meant for another back end."""
     if marks is NO_MARKS:
         return attributes
+    words = {
+        "xlab_emitter": marks.emitter,
+        "xlab_rounding": marks.rounding,
+        "xlab_rules": " ".join(marks.rules),
+    }
+    for name, word in words.items():
+        if word:
+            attributes = with_frontend(attributes, name, word)
     table = dict(attributes)
-    _put_word(table, "xlab_emitter", marks.emitter)
-    _put_word(table, "xlab_rounding", marks.rounding)
-    _put_word(table, "xlab_rules", " ".join(marks.rules))
     if choices := marks.tuning.choices:
         table[_BACKEND] = json.dumps({_TUNING: dict(choices)}, separators=(",", ":"))
     return tuple(table.items())
 
 
-def _take_word(table: dict[str, str], key: str, words: tuple[str, ...]) -> Any:
-    inside = table.get(_FRONTEND, "{}")[1:-1]
-    if not (found := re.search(rf'(?:^|,)\s*{key}\s*=\s*"({"|".join(words)})"', inside)):
-        return None
-    table[_FRONTEND] = "{" + inside.replace(found[0], "", 1).strip(", ") + "}"
-    if table[_FRONTEND] == "{}":
-        del table[_FRONTEND]
-    return found[1]
+def read_precise(attributes: Attributes) -> tuple[bool, Attributes]:
+    word, attributes = _take(attributes, _PRECISE, "true")
+    return word is not None, attributes
 
 
-def _put_word(table: dict[str, str], key: str, word: str | None) -> None:
-    if word:
-        others = table.get(_FRONTEND, "{}")[1:-1].strip()
-        table[_FRONTEND] = "{" + ",".join(filter(None, [f'{key}="{word}"', others])) + "}"
+def write_precise(attributes: Attributes) -> Attributes:
+    return with_frontend(attributes, _PRECISE, "true")
+
+
+def _take(attributes: Attributes, name: str, *patterns: str) -> tuple[Any, Attributes]:
+    """A frontend attribute whose value is one of these. It is removed, so that it cannot go stale there."""
+    if not re.fullmatch("|".join(patterns), word := frontend_value(attributes, name)):
+        return None, attributes
+    return word, without_frontend(attributes, lambda each: each == name)
 
 
 def _take_tuning(table: dict[str, str]) -> Tuning:

@@ -13,7 +13,6 @@ Device `replica * partitions + partition` runs that partition of that replica, a
 """
 
 import math
-import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,6 +21,7 @@ from xlab.errors import InvalidInputError, UnsupportedError
 from xlab.hlo import ops
 from xlab.hlo.builder import Builder, substitute
 from xlab.hlo.editor import Editor, Reason
+from xlab.hlo.frontend_attributes import frontend_number, with_frontend
 from xlab.hlo.module import Instruction, Module
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.annotations import (
@@ -32,7 +32,6 @@ from xlab.hlo.sharding.annotations import (
     boundary_config,
     mesh_of,
     stated_count,
-    with_frontend_attribute,
     with_mesh,
 )
 from xlab.hlo.sharding.collectives import KINDS, PARTITION_ID
@@ -108,10 +107,7 @@ def _counts(module: Module, options: Options) -> tuple[int, int]:
 
 def _stacked_replicas(module: Module) -> int | None:
     """How many replicas there are, if they have been written as a mesh axis already."""
-    found = re.search(
-        r'xlab_replicas="([1-9]\d{0,8})"', dict(module.attributes).get("frontend_attributes", "")
-    )
-    return int(found[1]) if found else None
+    return frontend_number(module.attributes, "xlab_replicas") or None
 
 
 def _is_annotated(module: Module) -> bool:
@@ -149,7 +145,7 @@ def _stacked(module: Module, replicas: int, mesh: Mesh, is_one_devices: bool, op
     devices = replicas * partitions
     _wrap(editor, Axis(1, devices) if is_one_devices else Axis(partitions, replicas), devices)
     kept = tuple(x for x in module.attributes if x[0] != "entry_computation_layout")
-    kept = with_frontend_attribute(kept, f'xlab_replicas="{replicas}"')
+    kept = with_frontend(kept, "xlab_replicas", str(replicas))
     names = ((_REPLICAS, Axis(partitions, replicas)),) * (replicas > 1) + mesh.names
     stacked = _with_mesh(replace(editor.finish(), attributes=kept, is_scheduled=False), Mesh(devices, names))
     cause = why_not_partition(stacked) if options.use_spmd_partitioning else "use_spmd_partitioning is off"

@@ -16,15 +16,16 @@ from xlab.errors import InvalidInputError, UnsupportedError
 from xlab.hlo import ops
 from xlab.hlo.builder import Builder
 from xlab.hlo.editor import Editor
+from xlab.hlo.frontend_attributes import FRONTEND, with_frontend
 from xlab.hlo.module import Attributes, Instruction, Module
 from xlab.hlo.shapes import Shape
 from xlab.hlo.sharding.annotations import (
     CONSTRAINT,
+    OWN_MESH,
     annotations_of,
     axis_sizes,
     mesh_of,
     target_of,
-    with_frontend_attribute,
 )
 from xlab.hlo.sharding.specs import AxisSizes, Spec, in_shardy, is_axis_name, read_spec, sharding_of, spec_of
 from xlab.hlo.sharding.text import MAX_DEVICES, Annotation, named_axes, write_shardings
@@ -91,7 +92,7 @@ def _on_mesh(module: Module, sizes: AxisSizes) -> Module:
         return found[1] + ", ".join(f"{quote}{name}{quote}={size}" for name, size in new.items()) + "]"
 
     def resized(attributes: Attributes) -> Attributes:
-        keys = ("sharding", "frontend_attributes")
+        keys = ("sharding", FRONTEND)
         return tuple((key, _GRID.sub(regrid, text) if key in keys else text) for key, text in attributes)
 
     editor, mesh = Editor(module), mesh_of(module)
@@ -101,8 +102,7 @@ def _on_mesh(module: Module, sizes: AxisSizes) -> Module:
         editor.update(each, attributes=resized(each.attributes))
     header = tuple((dict(resized(module.attributes)) | {"num_partitions": str(devices)}).items())
     if not _GRID.search(str(header)):
-        grid = ", ".join(f"'{name}'={size}" for name, size in new.items())
-        header = with_frontend_attribute(header, f'xlab_mesh="#sdy.mesh<[{grid}]>"')
+        header = _with_axes(header, new)
     editor.update_module(attributes=header)
 
     # The lists of devices that stand beside Shardy's shardings are still those of the old mesh.
@@ -112,6 +112,11 @@ def _on_mesh(module: Module, sizes: AxisSizes) -> Module:
             text = write_shardings(annotations, devices, not isinstance(each.shape, Shape))
             editor.update(each, attributes=tuple((dict(each.attributes) | {"sharding": text}).items()))
     return editor.finish()
+
+
+def _with_axes(header: Attributes, axes: AxisSizes) -> Attributes:
+    grid = ", ".join(f"'{name}'={size}" for name, size in axes.items())
+    return with_frontend(header, OWN_MESH, f"#sdy.mesh<[{grid}]>")
 
 
 def _annotations(module: Module) -> dict[Instruction, tuple[Annotation, ...]]:
@@ -143,9 +148,7 @@ def _with_sharding(module: Module, key: Any, spec: Spec) -> Module:
     changed = editor.finish()
     # The axes' names may have stood only in the shardings that were replaced.
     if axis_sizes(changed) != axes:
-        grid = ", ".join(f"'{name}'={size}" for name, size in axes.items())
-        header = with_frontend_attribute(changed.attributes, f'xlab_mesh="#sdy.mesh<[{grid}]>"')
-        changed = replace(changed, attributes=header)
+        changed = replace(changed, attributes=_with_axes(changed.attributes, axes))
     return changed
 
 
@@ -176,5 +179,5 @@ def _annotate(editor: Editor, each: Instruction, specs: list[Spec], axes: AxisSi
     named = ", ".join(in_shardy(*pair, axes) for pair in pairs)
     named = named if isinstance(each.op, ops.Parameter) else f"_per_value<[{named}]>"
     attributes = (*without_shardings(each.attributes), ("sharding", listed))
-    attributes = with_frontend_attribute(attributes, f'xla.sdy.sharding="#sdy.sharding{named}"')
+    attributes = with_frontend(attributes, "xla.sdy.sharding", f"#sdy.sharding{named}")
     return editor.update(each, attributes=attributes)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from xlab.analysis.reducers import simple_opcode
 from xlab.hlo import ops
+from xlab.hlo.frontend_attributes import frontend_number
 from xlab.hlo.module import Computation, Instruction
 from xlab.hlo.ops.base import other_axes
 from xlab.hlo.shapes import Shape
@@ -207,8 +208,9 @@ def _batch_rank(instruction: Instruction, rank: int) -> int | None:
         return rank - len(dict(op.attributes).get("fft_length", "").split(","))
     if op.opcode in ("cholesky", "triangular-solve"):
         return rank - 2
-    stated = re.search(r'num_batch_dims="(\d)"', dict(instruction.attributes).get("frontend_attributes", ""))
-    return int(stated[1]) if stated and isinstance(op, ops.CustomCall) else None
+    return (
+        frontend_number(instruction.attributes, "num_batch_dims") if isinstance(op, ops.CustomCall) else None
+    )
 
 
 def _only_selects(reducer: Computation) -> bool:

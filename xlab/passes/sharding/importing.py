@@ -11,12 +11,11 @@ shard_map's body or out of it.
 XLA's counterpart is Shardy's round-trip import.
 """
 
-import re
-
 from xlab.analysis.sharding import can_partition
 from xlab.hlo import ops
 from xlab.hlo.builder import Builder
 from xlab.hlo.editor import Editor, Reason
+from xlab.hlo.frontend_attributes import without_frontend
 from xlab.hlo.module import Attributes, Computation, Instruction, Module
 from xlab.hlo.shapes import Shape, TupleShape
 from xlab.hlo.sharding.annotations import (
@@ -39,7 +38,6 @@ from xlab.hlo.sharding.text import Annotation, write_shardings
 from xlab.hlo.values import Existing, leaves_of, nested
 from xlab.passes.context import Context
 
-_SHARDY = re.compile(r'xla\.sdy\.\w+="(?:[^"\\]|\\.)*",?')
 RESULT_CALL = "xla.sdy.FuncResultSharding"
 
 
@@ -70,11 +68,8 @@ def with_names(attributes: Attributes, mesh: Mesh) -> Attributes:
 
 
 def without_shardings(attributes: Attributes) -> Attributes:
-    table = dict(attributes)
-    table.pop("sharding", None)
-    if others := _SHARDY.sub("", table.pop("frontend_attributes", "{}")[1:-1]).strip(", "):
-        table["frontend_attributes"] = f"{{{others}}}"
-    return tuple(table.items())
+    others = tuple(each for each in attributes if each[0] != "sharding")
+    return without_frontend(others, lambda name: name.startswith("xla.sdy."))
 
 
 class _Importer:
