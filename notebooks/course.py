@@ -5,6 +5,7 @@ recorded/timings.json, but only for a program that was recorded, and it says tha
 program compiled to other kernels when it was recorded, the time is marked as stale.
 """
 
+import builtins
 import functools
 import hashlib
 import importlib.util
@@ -20,7 +21,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
-from numbers import Integral, Real
+from numbers import Integral, Number, Real
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,8 @@ TYPES = {
     f"{short}{bits}": f"{long}{bits}"
     for short, long in {"f": "float", "bf": "bfloat", "s": "int", "u": "uint"}.items()
     for bits in (8, 16, 32, 64)
-} | {"pred": "bool", "f8": "float8_e4m3fn", "f8e4m3fn": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
+} | {"pred": "bool", "f8e5m2": "float8_e5m2"}
+TYPES |= dict.fromkeys(("f8", "float8", "f8e4m3", "f8e4m3fn"), "float8_e4m3fn")
 
 Row = Mapping[str, Any]
 #: A profile as plain data: `card`, `date`, `program_us`, the version of `jax`, rows for `kernels`, and a
@@ -59,7 +61,7 @@ def array(*sizes: int, dtype: str = "float32") -> jax.ShapeDtypeStruct:
     The type may be spelled as in NumPy or as in HLO: "bfloat16" or "bf16".
     """
     if isinstance(dtype, str):
-        dtype = dtype.strip().lower()
+        dtype = re.sub(r"[\s-]", "", dtype.lower())
         dtype = TYPES.get(dtype.replace("fp", "f"), dtype)
     return jax.ShapeDtypeStruct(sizes, dtype)
 
@@ -292,9 +294,14 @@ KINDS: dict[str, Callable[[Any], bool]] = {
 }
 #: Patterns in Python's, NumPy's and JAX's errors, and what a student should hear instead.
 HINTS = {
-    r"^(?!.*attribute).*\bExisting\b": "a rule's values are not arrays, and this needs an array or a number.",
-    r"name '(\w+)' is not defined": "nothing is called `{}`. Check its spelling, and run the cells above.",
-    r"NoneType|\bNone\b": "a value is None. Is a `return` missing, or a condition that rules it out?",
+    r"\bExisting\b": (
+        "a rule's values are not arrays. Read their `.sizes`, `.type` and `.splat`, and build with "
+        '`+ - * /` and methods such as `.apply("log")` and `.reduce`.'
+    ),
+    r"name '(\w+)' is not defined": "nothing is called `{}`. Is it misspelt, not imported, or not yet run?",
+    r"only valid for values of rank at least (\d+).* rank (\d+)": "the sharding has {} entries, for {} axes.",
+    r"duplicate entries for `(\w+)`": "only one axis of an array can be split along {!r}.",
+    r"NoneType|\bNone\b(?![,)])": "a value is None. Is a `return` missing, or a condition that rules it out?",
     r"(?i)(?:broadcast|shapes).*?(\([\d, ]*\)).*?(\([\d, ]*\))": (
         "arrays of the shapes {} and {} do not fit together. Check the axes, and remember that a reduction "
         "drops its axis unless it has `keepdims=True`."
@@ -308,6 +315,10 @@ HINTS = {
     r"index out of range": "an index is past the end. Places are counted from 0.",
     r"__array__\(\) was called on traced": "NumPy cannot be traced. Write `jnp` in place of `np`.",
     r"(?i)boolean conversion of traced|concrete value": "Python's `if` and `range` cannot see into an array.",
+    r"converted to Python scalars": "`math` and `float` take one number. For arrays, use NumPy.",
+    r"(?:keyword argument for |^)(sum|max|min)\(\)": "Python's `{0}` has no axes. Write `x.{0}(axis=...)`.",
+    r"math range error": "a number overflows.",
+    r"equal division": "that axis does not divide into so many equal pieces.",
     r"truth value of an array": "a whole array stands where one number or condition is needed.",
     r"arrays are immutable": "a JAX array cannot be changed. `x.at[i].set(y)` gives a changed copy.",
     r"xor|for \^": "`^` is not a power in Python. Write `**`.",
@@ -317,7 +328,7 @@ HINTS = {
     r"_?(\w+)\(\) got an unexpected keyword argument '(\w+)'": "`{}` has no keyword `{}`.",
     r"(\w+|<lambda>)\(\) (?:takes|missing|got)": "`{}` is not called with the arguments that it takes.",
     r"'(list|tuple)' object has no attribute '(\w+)'": "a {} is not an array, and has no `.{}`.",
-    r"'function' object has no attribute": "a function stands where its result is needed. Call it.",
+    r"'function' (?:object has|and)|and 'function'": "a function stands where its result is needed. Call it.",
     r"has no attribute '(\w+)'": "it asks for `.{}` of something that has none. Check the spelling.",
     r"by zero": "it divides by zero.",
     r"is empty|empty sequence|zero-size": "there is nothing to take the largest or smallest of.",
@@ -356,6 +367,7 @@ class check:
     def __enter__(self) -> None:
         self._warnings.__enter__()
         warnings.filterwarnings("error", "the compilation stopped early")
+        warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, on an overflow. The verdict says enough.
         for name, kind in self._kinds.items():
             if name in self._answers:
                 self._notebook[name] = self._watch(f"`{name}`", self._answers[name], kind)
@@ -378,7 +390,9 @@ class check:
     def _watch(self, what: str, value: Any, kind: str) -> Any:
         """Note if a value is of another kind. A function comes back wrapped, to do so for its results."""
         outer, gives, result = kind.partition(" that gives ")
-        if value is None and what.startswith("the result"):
+        if value is ...:
+            self._is_blank = True
+        elif value is None and what.startswith("the result"):
             self._mistakes.append(f"{what} is None. Is its `return` missing?")
         elif kind.startswith("a list of "):
             item = re.sub(r"^a list of (.*?)s\b", r"a \1", kind)
@@ -388,6 +402,8 @@ class check:
             self._mistakes.append(f"{what} should be {kind}, in square brackets even if there is one.")
         elif kind == "a whole number" and isinstance(value, float) and value.is_integer():
             return int(value)
+        elif kind == "a sharding" and isinstance(value, jax.sharding.NamedSharding):
+            return value.spec
         elif not KINDS[outer](value):
             self._mistakes.append(f"{what} should be {outer}, and is {_describe(value)}.")
         elif gives:
@@ -406,9 +422,10 @@ class check:
             for frame, line in traceback.walk_tb(error.__traceback__)
             if frame.f_globals is self._notebook and frame.f_code.co_name in self._kinds
         ]
+        message = re.sub(r"^the compilation stopped early: (in the pass '\w+': )?", "", message)
         if passed_on := re.search(r"(?:' raised|could not trace \S+) \w+: (.*)", message):
-            # The student's own code failed inside xlab, whose message ends with the place.
-            message, is_ours, places = passed_on[1], False, re.findall(r"(?ms)^ +in \S+, line .*", message)
+            # The student's own code failed inside xlab, whose message has the place.
+            message, is_ours, places = passed_on[1], False, re.findall(r"(?m)^ +in \S+, line .*", message)
         if not is_ours:
             found = ((re.search(pattern, message), hint) for pattern, hint in HINTS.items())
             cause = message.partition("\n")[0].rstrip(".")
@@ -420,4 +437,18 @@ class check:
 def _describe(value: Any) -> str:
     if getattr(value, "shape", ()):
         return f"an array of shape {value.shape}"
-    return "a function" if inspect.isfunction(value) else reprlib.repr(value)
+    if inspect.isroutine(value):
+        return "a function. Call it, with brackets"
+    items = value if isinstance(value, tuple | list) else [value]
+    if all(isinstance(each, str | Number | None) for each in items):
+        return reprlib.repr(value)
+    return f"of the type {type(value).__name__}"
+
+
+def _show_only_the_message(shell: Any, kind: type, error: Exception, trace: object, **how: object) -> None:
+    shell.showtraceback((kind, error, None), exception_only=True)
+
+
+# A mistake in a rule's pattern or in HLO text is met before any check, and xlab's message explains it.
+if hasattr(builtins, "get_ipython"):
+    builtins.get_ipython().set_custom_exc((xlab.InvalidInputError,), _show_only_the_message)

@@ -6,9 +6,10 @@ import io
 import linecache
 import re
 
+import nbformat
 import pytest
 
-from tests.notebooks.running import FOLDER, read, role
+from tests.notebooks.running import FOLDER, read, role, run, text_of
 
 CORRECT = "✓ Correct."
 SCALING = '@xlab.rule("reduce(multiply(x, scale), -inf)")\ndef mended(root, x, scale):\n    '
@@ -22,11 +23,16 @@ ANSWERS = [
     (1, "def column_softmax(): return 1", "is not called with the arguments"),
     (1, "def column_softmax(x): return x / x.sum(dim=0)", "`sum` has no keyword `dim`"),
     (1, "def column_softmax(x): x[0] = 1", "cannot be changed"),
+    (1, "def column_softmax(x): return ...", "in place of the three dots"),
+    (1, "kernels = c.kernels", "is of the type tuple"),
     (1, "kernels = '2'", "should be a number, and is '2'"),
     (1, "del kernels", "there is no `kernels` yet"),
     (2, "def translation(x): return x / np.sqrt((x * x).sum(axis=1))", "(5,3) and (5,) do not fit"),
     (2, "def translation(x): return x / sqrt(x)", "nothing is called `sqrt`"),
     (2, "def translation(x): return x[9]", "in translation: def translation(x): return x[9]"),
+    (2, "def translation(x): return x / sum(x * x, axis=0)", "Write `x.sum(axis=...)`"),
+    (2, "def translation(x): return x / float(x.sum(axis=0))", "take one number"),
+    (2, "def translation(x): return x.copy", "Call it"),
     (2, "sizes = 10", "should be a list"),
     (2, "sizes = [5, 2]", CORRECT),
     (3, "name = 'constant folding'", CORRECT),
@@ -37,10 +43,12 @@ ANSWERS = [
     (4, "dtype = 'bf16'", CORRECT),
     (4, "dtype = 'f16'", CORRECT),
     (4, "dtype = jnp.float16", CORRECT),
+    (4, "dtype = 'float 16'", CORRECT),
     (4, "dtype = 's8'", "keep to floats"),
     (4, "dtype = 'small'", "no type is called 'small'"),
     (5, "stages = lambda x: gelu(layer_norm(x))", "in square brackets"),
     (5, "stages = [gelu(np.ones(3))]", "should be a function"),
+    (5, "stages = [lambda x: gelu(layer_norm)]", "a function stands where its result is needed"),
     (6, "rule = 'ends its kernel'", CORRECT),
     (6, "def third_moment(x): return (x ^ 3).mean(axis=0)", "Write `**`"),
     (7, "def index_into_x(d0, d1): return d1, d0", "should be a number, and is (0, 0)"),
@@ -49,7 +57,9 @@ ANSWERS = [
     (7, "distances = [16 / 2**n for n in range(6)]", "should be a whole number, and is 0.5"),
     (7, "distances = 2 ** np.arange(5)", CORRECT),
     (9, "def peak(all): return max(sum(n for s, e, n in all if s <= t < e) for t, _, _ in all)", "its end"),
-    (10, SCALING + "return x * scale.value", "`.value` of something that has none"),
+    (9, "def peak(all): return max(n for _, _, n in all)", "add up all"),
+    (10, SCALING + "return x * scale.value", "Read their `.sizes`, `.type` and `.splat`"),
+    (10, SCALING + "return x * 2", "Not yet: the rule mended replaced"),
     (10, SCALING + "return x * scale.value", "line 3: return x * scale.value"),
     (10, SCALING + "return {}['mine']", "cannot be computed ('mine')"),
     (10, '@xlab.rule("log(x)")\ndef log_of_quotient(x): return np.log(y)', "nothing is called `y`"),
@@ -64,6 +74,9 @@ ANSWERS = [
     (15, "def reduce_scatter(partials): return partials.sum(0)", "a list is not an array"),
     (15, "kind = 'All reduce'", CORRECT),
     (15, "def reduce_scatter(partials): return sum(partials)", "one piece of the rows"),
+    (15, "split = NamedSharding(mesh, ROWS)", CORRECT),
+    (15, "split = jax.P('cards', None, None)", "3 entries, for 2 axes"),
+    (15, "split = jax.P('cards', 'cards')", "only one axis"),
     (15, "split = 'rows'", "should be a sharding"),
 ]
 
@@ -98,5 +111,11 @@ def test_a_right_answer_passes_and_a_mistake_gets_a_hint(lesson, answer, expecte
     given = names.get(variable)
     verdict = execute(next(each for each in checks if re.search(rf"check\(.*\b{variable}=", each)), names)
     assert expected in verdict and (expected == CORRECT) == ("✗" not in verdict)
-    assert not re.search(r"Error\b|Traceback", verdict)
+    assert not re.search(r"Error\b|(?i:traceback)", verdict)
     assert names.get(variable) is given
+
+
+def test_a_mistake_that_no_check_sees_shows_xlabs_message_alone():
+    cell = nbformat.v4.new_code_cell('import course, xlab\nxlab.rule("log(exp(x))")(lambda x: x)')
+    (shown,) = run(nbformat.v4.new_notebook(cells=[cell]), allow_errors=True).cells
+    assert "Did you mean 'exponential'?" in text_of(shown) and "Traceback" not in text_of(shown)
