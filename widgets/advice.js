@@ -1,6 +1,6 @@
 // The Advice view: findings, best first, which arrive as their experiments end.
 
-import { button, fill, h, problem, scroller } from "./dom.js";
+import { button, fill, h, problem, scroller, withShare } from "./dom.js";
 import { isSame } from "./session.js";
 
 /** @import { Session } from "./session.js" */
@@ -60,8 +60,6 @@ export class AdviceView {
   /** @param {Finding} finding */
   #card({ title, where, code, problem, change, evidence, figure, caption, share, id, edit }) {
     const { session } = this;
-    const meter = h(".meter");
-    meter.style.setProperty("--share", `${100 * (share ?? 0)}%`);
     const tryIt = () => edit && session.select({ edits: [edit], view: "what-if" });
     const select = () => id !== null && session.selectInstruction(id, { variant: [] });
     return h(
@@ -69,7 +67,7 @@ export class AdviceView {
       h(
         ".stake",
         h(share === null ? "b" : "b.better", figure),
-        share !== null && meter,
+        share !== null && withShare(h(".meter"), share),
         h("span.dim", caption),
       ),
       h(

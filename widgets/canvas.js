@@ -1,8 +1,7 @@
 // Drawings that pan and zoom together. Python writes their SVG; the camera is a CSS transform.
 
-import { button, fill, h } from "./dom.js";
+import { button, fill, h, svgElement, svgOf } from "./dom.js";
 
-const SVG = "http://www.w3.org/2000/svg";
 /** Below this scale text is too small to read, so a large drawing opens on one part of itself. */
 const READABLE = 0.72;
 const SAVED_STYLES =
@@ -49,11 +48,9 @@ export class Canvas {
   /** @param {Drawing[]} drawings */
   show(drawings) {
     this.#size = drawings[0];
-    this.drawings = drawings.map(({ width, height, markup }) => {
-      const svg = document.createElementNS(SVG, "svg");
-      svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
-      Object.assign(svg.style, { width: `${width}px`, height: `${height}px` });
-      svg.innerHTML = markup;
+    this.drawings = drawings.map((each) => {
+      const svg = svgOf(each);
+      Object.assign(svg.style, { width: `${each.width}px`, height: `${each.height}px` });
       return svg;
     });
     const panes = drawings.map(({ title }, n) =>
@@ -221,11 +218,11 @@ export class Canvas {
   /** The file has its looks written out on each element, so that any program shows it as it is here. */
   #save() {
     const { width, height } = this.#size;
-    const file = document.createElementNS(SVG, "svg");
+    const file = svgElement("svg");
     file.setAttribute("viewBox", `0 0 ${width * this.drawings.length} ${height}`);
     file.style.background = getComputedStyle(this.element).backgroundColor;
     this.drawings.forEach((svg, n) => {
-      const group = file.appendChild(document.createElementNS(SVG, "g"));
+      const group = file.appendChild(svgElement("g"));
       group.setAttribute("transform", `translate(${n * width} 0)`);
       group.append(...svg.cloneNode(true).childNodes);
       const copies = group.querySelectorAll("*");

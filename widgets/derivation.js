@@ -1,6 +1,6 @@
 // A chain's kernel: the rules that derive it, each with what it saves, and the tiles that it skips.
 
-import { button, fill, h, scroller } from "./dom.js";
+import { button, fill, h, input, scroller } from "./dom.js";
 import { isSame } from "./session.js";
 
 /** @import { Session } from "./session.js" */
@@ -91,7 +91,7 @@ export class DerivationView {
     const canChange = isOn
       ? session.views.includes("what-if") && (switchable.includes(pass) || isPrepared)
       : session.state.edits.some((each) => isSame(each, edit));
-    const box = Object.assign(document.createElement("input"), {
+    const box = input({
       type: "checkbox",
       role: "switch",
       ariaLabel: name,

@@ -3,6 +3,7 @@
 import { button, facts, fill, h, key } from "./dom.js";
 import { kernelRows, openKernel, partsOf, placeSummary } from "./parts.js";
 import { arrayOnMesh } from "./pieces.js";
+import { isSame } from "./session.js";
 
 /** @import { Session } from "./session.js" */
 
@@ -68,8 +69,7 @@ export class Details {
           h("section", ...arrays.map((each) => arrayOnMesh(session, each, edits))),
           story,
         );
-        if (kernel && JSON.stringify(edits) === JSON.stringify(session.state.edits))
-          session.select({ kernel: kernel.id });
+        if (kernel && isSame(edits, session.state.edits)) session.select({ kernel: kernel.id });
         if (!session.outline.isFragment) this.#story(story, id, edits);
       },
     );

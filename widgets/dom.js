@@ -37,6 +37,34 @@ export function numbered(name, ...after) {
   });
 }
 
+/** @param {Record<string, string | number | boolean>} properties @returns {HTMLInputElement} */
+export const input = (properties) => Object.assign(document.createElement("input"), properties);
+
+/** @template {keyof SVGElementTagNameMap} Tag @param {Tag} tag */
+export const svgElement = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
+
+/** A drawing whose SVG Python wrote. @param {{ width: number, height: number, markup: string }} drawing */
+export function svgOf({ width, height, markup }) {
+  const svg = svgElement("svg");
+  svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+  svg.innerHTML = markup;
+  return svg;
+}
+
+/** Put an element across its parent, in shares of that one's width.
+ * @type {(element: HTMLElement, place: { left: number, width: number }) => HTMLElement} */
+export function placed(element, { left, width }) {
+  Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%` });
+  return element;
+}
+
+/** Give an element the length of its bar, from 0 to 1.
+ * @type {<E extends HTMLElement>(element: E, share: number) => E} */
+export function withShare(element, share) {
+  element.style.setProperty("--share", `${100 * share}%`);
+  return element;
+}
+
 /** A pane of text or tables. Once it is clicked, the arrow keys scroll it. @param {string} spec */
 export function scroller(spec) {
   return Object.assign(h(`${spec}.scrolls`), { tabIndex: 0 });
@@ -83,7 +111,7 @@ export function menu(label, options, current, onChange) {
  * @param {(value: number) => void} onInput
  */
 export function slider(label, onInput) {
-  const element = Object.assign(document.createElement("input"), { type: "range", ariaLabel: label });
+  const element = input({ type: "range", ariaLabel: label });
   element.addEventListener("input", () => onInput(element.valueAsNumber));
   return element;
 }
@@ -138,9 +166,7 @@ export function key(style, sign, ...text) {
  * @param {() => void} onClick
  */
 export function barRow(cells, share, onClick) {
-  const row = button(".item", cells, onClick);
-  row.style.setProperty("--share", `${100 * share}%`);
-  return row;
+  return withShare(button(".item", cells, onClick), share);
 }
 
 /**

@@ -1,11 +1,10 @@
 // The Fusion view: the kernels with the edges left between them, and a replay of the moves that made them.
 
-import { barRow, button, fill, h, markCurrent, slider, tabs } from "./dom.js";
+import { barRow, button, fill, h, markCurrent, slider, svgElement, tabs } from "./dom.js";
 import { SceneView, toReveal } from "./scene.js";
 
 /** @import { Session } from "./session.js" */
 
-const SVG = "http://www.w3.org/2000/svg";
 const COLOURS = 8;
 /** The list of moves shows this many on either side of the current one. */
 const MOVES_LISTED = 80;
@@ -194,7 +193,7 @@ export class FusionView {
     for (const { members, colour, born } of groups.values()) {
       const keys = new Set(members.map(String).filter((key) => nodes.has(key)));
       if (members.length < 2 || !keys.size) continue;
-      const wash = document.createElementNS(SVG, "g");
+      const wash = svgElement("g");
       wash.classList.add("xlab-wash", `xlab-colour-${colour}`, born === at ? "xlab-newest" : "xlab-older");
       for (const key of keys) {
         const node = /** @type {SVGElement} */ (nodes.get(key));

@@ -12,6 +12,20 @@ import { trialTable } from "./tuning.js";
 
 /** @import { Session } from "./session.js" */
 
+/** @typedef {"graph" | "derivation" | "product" | "reads" | "tiles" | "tile_ir" | "llvm_ir" | "ptx" | "tuning"} Mode */
+/** @type {[Mode, string][]} */
+const MODES = [
+  ["graph", "Graph"],
+  ["derivation", "Derivation"],
+  ["product", "Product"],
+  ["reads", "Reads"],
+  ["tiles", "Tile passes"],
+  ["tile_ir", "Tile IR"],
+  ["llvm_ir", "LLVM IR"],
+  ["ptx", "PTX"],
+  ["tuning", "Tuning"],
+];
+
 export class KernelsView {
   #list = h(".list");
   #title = h(".title");
@@ -20,8 +34,10 @@ export class KernelsView {
   #body = h(".body");
   #code = scroller("pre.text.code");
   #trials = scroller(".sheet.trials");
-  /** @type {"graph" | "derivation" | "product" | "reads" | "tiles" | "tile_ir" | "llvm_ir" | "ptx" | "tuning"} */
+  /** @type {Mode} */
   #mode = "graph";
+  /** Whether any kernel shown so far was autotuned. The tab then stays. */
+  #isTuned = false;
   /** @type {HTMLElement[]} */
   #rows = [];
   /** @type {Drawing | null} */
@@ -39,34 +55,13 @@ export class KernelsView {
     this.ptx = new Lines(session, this.#code);
     this.reads = new ReadsView(session);
     this.tiles = new TilesView(session);
-    const modes = tabs(
-      [
-        ["graph", "Graph"],
-        ["derivation", "Derivation"],
-        ["product", "Product"],
-        ["reads", "Reads"],
-        ["tiles", "Tile passes"],
-        ["tile_ir", "Tile IR"],
-        ["llvm_ir", "LLVM IR"],
-        ["ptx", "PTX"],
-        ["tuning", "Tuning"],
-      ],
-      (mode) => {
-        this.#mode = mode;
-        this.update(new Set());
-      },
-    );
-    this.tuningTab = /** @type {HTMLElement} */ (modes.element.lastChild);
-    this.tuningTab.hidden = true;
-    this.derivationTab = /** @type {HTMLElement} */ (modes.element.children[1]);
-    this.derivationTab.hidden = true;
-    this.productTab = /** @type {HTMLElement} */ (modes.element.children[2]);
-    this.productTab.hidden = true;
-    this.tileTabs = /** @type {HTMLElement[]} */ ([...modes.element.children].slice(4, 6));
-    this.tileTabs.forEach((each) => (each.hidden = true));
-    this.choose = modes.choose;
-    if (session.state.tileStep !== null) modes.choose((this.#mode = "tiles"));
-    const main = h(".main", h(".head", h(".line", this.#title, modes.element)), this.#body);
+    this.modes = tabs(MODES, (mode) => {
+      this.#mode = mode;
+      this.update(new Set());
+    });
+    this.#offerModes(null);
+    if (session.state.tileStep !== null) this.modes.choose((this.#mode = "tiles"));
+    const main = h(".main", h(".head", h(".line", this.#title, this.modes.element)), this.#body);
     this.element = h(".view", !session.outline.isFragment && h(".side", this.#list), main);
   }
 
@@ -88,10 +83,9 @@ export class KernelsView {
   /** @param {Set<keyof State>} changed */
   update(changed) {
     const { session } = this;
-    const { kernels, compiler } = session.outline;
-    const { isTimed } = this.session.outline;
+    const { kernels, compiler, isTimed } = session.outline;
     const isOurs = compiler === "xlab";
-    if (changed.has("tileStep") && session.state.tileStep !== null) this.choose((this.#mode = "tiles"));
+    if (changed.has("tileStep") && session.state.tileStep !== null) this.modes.choose((this.#mode = "tiles"));
     if (changed.has("edits")) {
       this.#rows = kernels.map(({ id, name, emitter, time, share }) =>
         barRow(
@@ -145,6 +139,19 @@ export class KernelsView {
     session.load(this.#body, "kernel", { id: kernel.id }, (answer) => this.#show(kernel.id, answer));
   }
 
+  /** Hide the tabs that have nothing for this kernel, except the open one. @param {Queries["kernel"][1] | null} kernel */
+  #offerModes(kernel) {
+    /** @type {Partial<Record<Mode, boolean>>} */
+    const has = {
+      derivation: !!kernel?.isChain,
+      product: !!kernel?.hasProduct,
+      tiles: !!kernel?.hasTiles,
+      tile_ir: !!kernel?.hasTiles,
+      tuning: (this.#isTuned ||= !!kernel?.trials),
+    };
+    for (const [mode] of MODES) this.modes.offer(mode, (has[mode] ?? true) || mode === this.#mode);
+  }
+
   /**
    * @param {number} id
    * @param {Queries["kernel"][1]} kernel
@@ -156,10 +163,7 @@ export class KernelsView {
       style.length > 1 ? key(style, "", text) : key("", style, text),
     );
     fill(this.#facts, facts(kernel.facts), ...(this.#mode === "graph" ? legend : []));
-    this.tuningTab.hidden &&= !kernel.trials;
-    this.derivationTab.hidden = !kernel.isChain && this.#mode !== "derivation";
-    this.productTab.hidden = !kernel.hasProduct && this.#mode !== "product";
-    this.tileTabs.forEach((each) => (each.hidden = !kernel.hasTiles && each.ariaSelected !== "true"));
+    this.#offerModes(kernel);
     if (this.#mode === "tiles") {
       this.tiles.show(id);
     } else if (this.#mode === "derivation") {

@@ -1,10 +1,10 @@
 // A timeline of one device: its kernels above its collectives, whose exposed parts are dark.
 
-import { button, fill, h, key, slider } from "./dom.js";
+import { button, fill, h, key, placed, slider, withShare } from "./dom.js";
 
 const MOST_ZOOM = 64;
 
-export class Timeline {
+export class DeviceTimeline {
   #caption = h("span.dim.sentence");
   #track = h(".track");
   #window = h(".track-window", this.#track);
@@ -29,7 +29,9 @@ export class Timeline {
   show({ caption, bars, loops }) {
     fill(this.#caption, caption);
     this.#bars = new Map(bars.map((each) => [each.id, this.#bar(each)]));
-    const later = loops.map(([start, end, text]) => placed(h(".later-trips.name", text), start, end));
+    const later = loops.map(([start, end, text]) =>
+      placed(h(".later-trips.name", text), { left: start, width: end - start }),
+    );
     fill(this.#track, ...later, ...this.#bars.values());
     // Collectives that are under way together are stacked.
     /** @type {number[]} */
@@ -58,8 +60,7 @@ export class Timeline {
     const hint = tip ? `${name}: ${tip}` : name;
     const element = button(is_collective ? ".transfer" : ".launch", null, () => this.onClick(bar), hint);
     element.tabIndex = -1; // the table below reaches the same things
-    element.style.setProperty("--share", `${(100 * exposed) / (end - start || 1)}%`);
-    return placed(element, start, end);
+    return placed(withShare(element, exposed / (end - start || 1)), { left: start, width: end - start });
   }
 
   /** What is in the middle stays there. @param {number} factor */
@@ -69,11 +70,4 @@ export class Timeline {
     this.#track.style.width = `${100 * factor}%`;
     view.scrollLeft = middle * view.scrollWidth - view.clientWidth / 2;
   }
-}
-
-/** @type {(element: HTMLElement, start: number, end: number) => HTMLElement} */
-function placed(element, start, end) {
-  element.style.left = `${100 * start}%`;
-  element.style.width = `${100 * (end - start)}%`;
-  return element;
 }

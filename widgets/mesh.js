@@ -1,7 +1,20 @@
 // The Mesh view: a timeline, the collectives with their causes, and the arrays, whose shardings can be changed.
 
-import { button, figure, fill, h, markCurrent, menu, scroller, table, tabs, term } from "./dom.js";
-import { Timeline } from "./lanes.js";
+import {
+  button,
+  figure,
+  fill,
+  h,
+  input,
+  markCurrent,
+  menu,
+  scroller,
+  table,
+  tabs,
+  term,
+  withShare,
+} from "./dom.js";
+import { DeviceTimeline } from "./lanes.js";
 import { openKernel } from "./parts.js";
 import { arrayOnMesh } from "./pieces.js";
 import { askXlab } from "./whatif.js";
@@ -15,7 +28,7 @@ export class MeshView {
   #head = h(".head");
   #sheet = h(".sheet.mesh-table");
   #chosen = scroller(".chosen.cause");
-  #timeline = new Timeline(({ id, is_collective }) =>
+  #timeline = new DeviceTimeline(({ id, is_collective }) =>
     is_collective ? this.session.selectInstruction(id) : openKernel(this.session, id),
   );
   #tabs = tabs(
@@ -96,16 +109,15 @@ export class MeshView {
   #drawHead({ axes, isFixed, figures }) {
     const { session } = this;
     const sizes = axes.flatMap(([name, size], n) => {
-      const input = Object.assign(document.createElement("input"), { type: "number", min: "1" });
-      Object.assign(input, { value: String(size), ariaLabel: `Size of ${name}` });
-      input.addEventListener("change", () =>
-        input.value && input.reportValidity()
-          ? this.#edit(["mesh", name, String(input.valueAsNumber)])
-          : (input.value = String(size)),
+      const field = input({ type: "number", min: "1", value: String(size), ariaLabel: `Size of ${name}` });
+      field.addEventListener("change", () =>
+        field.value && field.reportValidity()
+          ? this.#edit(["mesh", name, String(field.valueAsNumber)])
+          : (field.value = String(size)),
       );
       // A notebook takes Enter for itself, so the browser would not commit the number.
-      input.addEventListener("keydown", ({ key }) => key === "Enter" && input.blur());
-      const shown = session.outline.canWhatIf && !isFixed ? input : String(size);
+      field.addEventListener("keydown", ({ key }) => key === "Enter" && field.blur());
+      const shown = session.outline.canWhatIf && !isFixed ? field : String(size);
       return [n > 0 && h("span.dim", "×"), h("b", name), h("span", shown)];
     });
     const devices = axes.reduce((product, [, size]) => product * size, 1);
@@ -141,8 +153,7 @@ export class MeshView {
     /** @type {(key: number | string, share: number, measured: number, cells: string[]) => [number | string, HTMLElement]} */
     const row = (key, share, measured, [first, ...rest]) => {
       const cells = rest.map((text, n) => h(n + 1 === measured ? "td.measured" : "td", text));
-      const element = h("tr.costed", h("td", h("button.mention", first)), ...cells);
-      element.style.setProperty("--share", `${100 * share}%`);
+      const element = withShare(h("tr.costed", h("td", h("button.mention", first)), ...cells), share);
       element.addEventListener("click", () => this.#choose(key));
       return [key, element];
     };

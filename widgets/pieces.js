@@ -1,6 +1,6 @@
 // An array on the mesh: its pieces, and the devices that hold them. Python draws both.
 
-import { fill, h } from "./dom.js";
+import { fill, h, svgOf } from "./dom.js";
 
 /** @import { Session } from "./session.js" */
 
@@ -12,12 +12,7 @@ import { fill, h } from "./dom.js";
  */
 export function arrayOnMesh(session, { name, shape, sharding, summary, pieces }, edits) {
   const drawing = h(".pieces");
-  session.load(drawing, "pieces", { ...pieces, edits }, ({ width, height, markup }) => {
-    const svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");
-    svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
-    svg.innerHTML = markup;
-    fill(drawing, svg);
-  });
+  session.load(drawing, "pieces", { ...pieces, edits }, (answer) => fill(drawing, svgOf(answer)));
   /** @param {string | null} piece */
   const light = (piece) =>
     drawing

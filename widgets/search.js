@@ -1,6 +1,6 @@
 // Search for scopes and their kernels, source lines, passes, and the instructions of any step.
 
-import { button, fill, h } from "./dom.js";
+import { button, fill, h, input } from "./dom.js";
 import * as P from "./parts.js";
 
 /** @import { Session } from "./session.js" */
@@ -12,16 +12,16 @@ const MOST_OF_A_KIND = 8;
 /** @param {Session} session */
 export function search(session) {
   const results = h(".results");
-  const input = Object.assign(document.createElement("input"), {
+  const box = input({
     type: "search",
     placeholder: "Scope, line, op, pass",
     ariaLabel: "Search",
   });
   const close = () => (session.claim(results), fill(results));
   let searching = Promise.resolve();
-  input.addEventListener("input", () => {
-    if (!input.value.trim()) return close();
-    const query = new Query(input.value);
+  box.addEventListener("input", () => {
+    if (!box.value.trim()) return close();
+    const query = new Query(box.value);
     searching = session.load(results, "catalogue", {}, async (catalogue) => {
       const isLatest = session.claim(results);
       const costs = await session.ask("attribution", {});
@@ -54,11 +54,11 @@ export function search(session) {
       );
     });
   });
-  input.addEventListener("keydown", async (event) => {
+  box.addEventListener("keydown", async (event) => {
     if (event.key === "Enter") (await searching, results.querySelector("button")?.click());
     if (event.key === "Escape") close();
   });
-  const element = h(".search", input, results);
+  const element = h(".search", box, results);
   results.addEventListener("pointerdown", (event) => event.preventDefault()); // keeps the focus in the box
   element.addEventListener(
     "focusout",

@@ -1,8 +1,7 @@
 // Which thread holds which element: a whole tile coloured by warp, and a part of it with each thread's number.
 
-import { button, facts, fill, h } from "./dom.js";
+import { button, facts, fill, h, svgElement } from "./dom.js";
 
-const SVG = "http://www.w3.org/2000/svg";
 const WARP = 32;
 /** The part that is shown close up, in elements. */
 const [ROWS, COLUMNS] = [16, 32];
@@ -49,7 +48,7 @@ function holding({ layout, axes, shape: [rows, columns], firstThread, origins, o
   const warpOf = (/** @type {number} */ thread) => Math.floor(thread / WARP);
 
   const warps = Object.assign(document.createElement("canvas"), { width: columns, height: rows });
-  const [overlay, dots] = ["svg", "path"].map((tag) => document.createElementNS(SVG, tag));
+  const [overlay, dots] = [svgElement("svg"), svgElement("path")];
   overlay.setAttribute("viewBox", `0 0 ${columns} ${rows}`);
   overlay.setAttribute("preserveAspectRatio", "none");
   overlay.append(dots);

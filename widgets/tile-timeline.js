@@ -1,6 +1,6 @@
 // One block's pipeline as a timeline: for each role, what its threads do and what goes on in the background.
 
-import { h } from "./dom.js";
+import { h, placed } from "./dom.js";
 
 /** @type {Record<TimelineSpan["kind"], string>} */
 const KINDS = {
@@ -13,12 +13,6 @@ const KINDS = {
 };
 /** A span that is narrower than this share of the picture has no room for a number. */
 const NARROW = 0.022;
-
-/** @type {(element: HTMLElement, place: { left: number, width: number }) => HTMLElement} */
-function placed(element, { left, width }) {
-  Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%` });
-  return element;
-}
 
 /** @param {Timeline} data */
 export function timeline({ roles, folds, goesOn, readsMask }) {

@@ -1,6 +1,6 @@
 // A kernel's tile passes: each one's diff and help, pictures of the program it leaves, and a what-if.
 
-import { button, fill, h, markCurrent, scroller, tabs } from "./dom.js";
+import { button, fill, h, input, markCurrent, scroller, tabs } from "./dom.js";
 import { memoryMap } from "./tile-memory.js";
 import { holdings } from "./tile-threads.js";
 import { timeline } from "./tile-timeline.js";
@@ -142,7 +142,7 @@ export function wishForm(session, wish) {
   if (!wish || !session.outline.canWhatIf || !session.views.includes("what-if")) return null;
   const { product } = wish;
   const fields = /** @type {const} */ (["tile", "stages"]).map((name) =>
-    Object.assign(document.createElement("input"), { name, value: wish[name], spellcheck: false }),
+    input({ name, value: wish[name], spellcheck: false }),
   );
   function compile() {
     const given = fields.filter(({ value }) => value.trim());

@@ -1,6 +1,6 @@
 // The What-if view: the compilation beside a variant of it, and the Python that makes the variant.
 
-import { button, figure, fill, h } from "./dom.js";
+import { button, figure, fill, h, input } from "./dom.js";
 import { SceneView, toReveal } from "./scene.js";
 import { isSame } from "./session.js";
 
@@ -16,8 +16,8 @@ export class WhatIfView {
   /** @type {Queries["comparison"][1] | null} */
   #drawn = null;
   #differences = h("div");
-  /** Whether the two sides are from different compilers, and so share no ids. */
-  #areStrangers = false;
+  /** Whether the two sides are from different compilers or programs. */
+  #shareNoIds = false;
 
   /** @param {Session} session */
   constructor(session) {
@@ -32,7 +32,7 @@ export class WhatIfView {
   /** The focus as it shows on one side. @param {number} side */
   #focusOn(side) {
     const { focus, edits } = this.session.state;
-    if (!focus || !this.#areStrangers || !edits.length) return focus;
+    if (!focus || !this.#shareNoIds || !edits.length) return focus;
     if (focus.sides) return { ...focus, ids: focus.sides[side] };
     const focusSide = focus.edits.length ? 1 : 0;
     return focusSide === side ? focus : null;
@@ -51,7 +51,7 @@ export class WhatIfView {
     }
     if (!edits.length) {
       const how =
-        "Click an edge, then Fuse or Split it; or untick a pass. The compiler runs again, and both variants appear here.";
+        "Click an edge, then Split here or Fuse anyway; or untick a pass. The compiler runs again, and both variants appear here.";
       const offline = "Without a live compiler, only what-ifs that were worked out beforehand can be shown.";
       const theirs = "XLA's decisions cannot be changed here, but xlab can compile the same program.";
       session.claim(this.#head);
@@ -67,7 +67,7 @@ export class WhatIfView {
       );
     }
     session.load(this.#head, "comparison", {}, (comparison) => {
-      this.#areStrangers = comparison.titles.includes("XLA") || comparison.lines.length > 0;
+      this.#shareNoIds = comparison.titles.includes("XLA") || comparison.lines.length > 0;
       const isNew = !this.#drawn;
       if (isNew) fill(this.#body, ...this.scenes.map((each) => each.element));
       if (this.#drawn !== comparison) this.#drawComparison((this.#drawn = comparison));
@@ -117,7 +117,7 @@ export class WhatIfView {
         ),
       ),
     ]);
-    const tied = lines.map(({ label, code, sides, ids }) => {
+    const byLine = lines.map(({ label, code, sides, ids }) => {
       const cells = [
         h("span.name", label),
         ...[code, ...sides].map((text) => text && h("span.detail", text)),
@@ -129,8 +129,8 @@ export class WhatIfView {
     });
     fill(
       this.#differences,
-      tied.length > 0 && h(".branch", "By source line"),
-      ...tied,
+      byLine.length > 0 && h(".branch", "By source line"),
+      ...byLine,
       ...lists,
       !kernels.flat().length && h(".branch", "Both have the same kernels."),
     );
@@ -150,7 +150,7 @@ export class WhatIfView {
     const { session } = this;
     this.#boxes.clear();
     const switches = switchable.map((name) => {
-      const box = Object.assign(document.createElement("input"), { type: "checkbox" });
+      const box = input({ type: "checkbox" });
       box.addEventListener("change", () =>
         session.edit(["disable", name], !box.checked).then(() => this.#tick()),
       );

@@ -12,14 +12,14 @@ _PACKAGE = Path(__file__).parents[1]
 WIDGETS = _PACKAGE / "widgets" if (_PACKAGE / "widgets").is_dir() else _PACKAGE.parent / "widgets"
 
 _STYLES = ("theme", "explorer", "places", "across", "tiles", "derivation", "advice", "mesh", "graph")
-_IMPORT = re.compile(r'^import .* from "\./(.+)";$', re.MULTILINE)
+_IMPORT = re.compile(r'^import [^;]* from "\./(.+)";$', re.MULTILINE)
 
 # anywidget loads one module from a string, where relative imports lead nowhere. So each file becomes a
 # blob, after the files it imports, with their addresses in place of their names.
 _LOADER = r"""
 const urls = {};
 for (const [name, source] of SOURCES) {
-  const linked = source.replace(/^(import .* from )"\.\/(.+)";$/gm, (_, a, b) => `${a}"${urls[b]}";`);
+  const linked = source.replace(/^(import [^;]* from )"\.\/(.+)";$/gm, (_, a, b) => `${a}"${urls[b]}";`);
   urls[name] = URL.createObjectURL(new Blob([linked], { type: "text/javascript" }));
 }
 const entry = await import(urls[SOURCES.at(-1)[0]]);
