@@ -23,6 +23,7 @@ from xlab.frontend.dumps import timing
 from xlab.frontend.jax.clock import run_us
 from xlab.runtime.made_up import made_up_on_host
 
+#: A row is marked if the measured saving is further than this from the finding's, either way.
 FACTOR = 1.5
 
 

@@ -44,7 +44,7 @@ def measure(text: str, limit: float | None, advice: bool) -> dict[str, float]:
         figures |= {
             "peak MB": peak / 1e6,
             "needed under the limit MB": limited.buffers.total_bytes / 1e6,
-            "predicted slowdown %": 100 * (_predicted_us(limited) / _predicted_us(compiled) - 1),
+            "predicted slowdown %": 100 * (limited.predicted_us / compiled.predicted_us - 1),
         }
     if advice:
         moves = [each for each in compiled.decisions if each.fused and each.move == "copy"]
@@ -58,10 +58,6 @@ def measure(text: str, limit: float | None, advice: bool) -> dict[str, float]:
             work()
             figures[f"{name} CPU s"] = time.process_time() - started_cpu
     return figures
-
-
-def _predicted_us(compiled: xlab.Compilation) -> float:
-    return sum(each.predicted_us for each in compiled.kernels)
 
 
 def main() -> None:

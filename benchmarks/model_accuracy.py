@@ -201,7 +201,7 @@ def _measure(name: str, small: bool, compiled: xlab.Compilation, per_kernel: boo
         "name": name,
         "card": card.name,
         "target": compiled._record.target,
-        "predicted_us": compiled._record.estimate(compiled.steps[-1].after).predicted_us,
+        "predicted_us": compiled.predicted_us,
     }
     with _alone_on_the_card():
         inputs = _inputs(_args(name, small), program.executable.parameters)

@@ -1,9 +1,6 @@
 """xlab's collectives and scratch beside XLA's, for the programs of `programs/sharded.py`. Needs no GPU.
 
-    python -m benchmarks.sharded [--devices 512 | --results FILE]
-
-With `--results FILE`, JAX runs the small sizes on eight CPU devices, for the tests.
-With `--devices 512`, it instead times the compiler on a GPT step that is fully sharded over that many.
+python -m benchmarks.sharded [--devices 512 | --results FILE]
 """
 
 import time
@@ -34,9 +31,11 @@ XLA = {
 }
 
 
-def ratios(name):
-    """Bytes in collectives, and scratch, as multiples of XLA's, and the predicted share of communication that
-    is exposed. A loop's body counts once."""
+def ratios(name: str) -> tuple[float, float, float]:
+    """Bytes in collectives over XLA's, scratch over XLA's, and the share of communication that is exposed.
+
+    A loop's body counts once.
+    """
     function, args = SHARDED[name](128)
     c = xlab.explore(function, *args, options=xlab.Options(target="h100"))
     moved, exposed, total = (
@@ -46,7 +45,7 @@ def ratios(name):
     return moved / XLA[name][0], scratch / XLA[name][1], exposed / total
 
 
-def gpt_grad(devices):
+def gpt_grad(devices: int) -> xlab.Module:
     """The 12-layer step, with the same batch on each device, and every weight and gradient split by rows."""
     gpt = PROGRAMS["gpt_grad"]
     dtype, layers, batch, *sizes = gpt.large
@@ -55,7 +54,7 @@ def gpt_grad(devices):
         return xlab.trace(gpt.fn, *args)
     rows = NamedSharding(AbstractMesh((devices,), ("data",), (AxisType.Auto,)), P("data"))
 
-    def step(*arrays):
+    def step(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         """JAX takes uneven pieces in a constraint, though not on an argument."""
         loss, *gradients = gpt.fn(*lax.with_sharding_constraint(arrays, rows))
         return loss, *lax.with_sharding_constraint(gradients, rows)
@@ -63,7 +62,7 @@ def gpt_grad(devices):
     return xlab.trace(step, *args)
 
 
-def compile_times(devices, rounds=3):
+def compile_times(devices: int, rounds: int = 3) -> tuple[float, float]:
     """The least seconds of CPU that the passes take for one device, and for many, compiled in turn."""
     modules, seconds = [gpt_grad(1), gpt_grad(devices)], []
     for module in modules * rounds:
@@ -75,7 +74,7 @@ def compile_times(devices, rounds=3):
     return min(seconds[::2]), min(seconds[1::2])
 
 
-def write_results(path):
+def write_results(path: str) -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 8)
     results = {}
@@ -86,10 +85,12 @@ def write_results(path):
     np.savez(path, **results)
 
 
-def main():
+def main() -> None:
     parser = Parser(__doc__)
-    parser.add_argument("--results")
-    parser.add_argument("--devices", type=positive)
+    parser.add_argument("--results", help="instead, save JAX's results on eight CPU devices, for the tests")
+    parser.add_argument(
+        "--devices", type=positive, help="instead, time the compiler on a GPT step for so many"
+    )
     given = parser.parse_args()
     if given.results:
         return write_results(given.results)

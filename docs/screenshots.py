@@ -1,12 +1,17 @@
 """Take the pictures in docs/images from a real JupyterLab: `make screenshots`."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from tests.browser.lab import chromium, jupyter_lab, open_tab, settled, watched_page
+from playwright.sync_api import Locator
+
+from tests.browser.lab import Notebook, chromium, jupyter_lab, open_tab, settled, watched_page
 from tests.frontend.dumps.samples import archive
 
 IMAGES = Path(__file__).parent / "images"
+#: A picture's name, and the explorer as it is to be shown.
+Scene = tuple[str, Locator]
 
 PROGRAMS = """
 import jax, jax.numpy as jnp, xlab
@@ -99,7 +104,7 @@ xlab.explore(step, {"scale": array(768), "table": table}, x, jnp.zeros(512, "int
 """
 
 
-def main():
+def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         chromium() as browser,
@@ -116,7 +121,7 @@ def main():
         assert not problems, problems
 
 
-def scenes(notebook):
+def scenes(notebook: Notebook) -> Iterator[Scene]:
     explorer = notebook.explorer("xlab.explore(softmax, array(16384, 4096))")
     explorer.get_by_role("button", name="priority-fusion").click()
     settled(explorer).locator(".xlab-node", has_text="exponential").last.click()
@@ -146,6 +151,7 @@ def scenes(notebook):
     )
     open_tab(open_tab(explorer, "Kernels"), "Tile passes")
     yield "tile-threads", open_tab(explorer, "Threads")
+    yield "tile-memory", open_tab(explorer, "Shared memory")
     yield "tile-timeline", open_tab(explorer, "Timeline")
 
     yield "derivation", chain_scene(notebook)
@@ -154,25 +160,25 @@ def scenes(notebook):
     yield from model_scenes(notebook)
 
 
-def chain_scene(notebook):
+def chain_scene(notebook: Notebook) -> Locator:
     return open_tab(open_tab(notebook.explorer(CHAIN), "Kernels"), "Derivation")
 
 
-def advice_scene(notebook):
+def advice_scene(notebook: Notebook) -> Locator:
     explorer = open_tab(notebook.explorer(MISTAKEN), "Advice")
     explorer.locator(".xlab-finding").first.wait_for()
     explorer.locator("progress").wait_for(state="detached")
     return explorer
 
 
-def mesh_scene(notebook):
+def mesh_scene(notebook: Notebook) -> Locator:
     notebook.run("from benchmarks.programs.sharded import two_axes\nstep, arguments = two_axes(128)")
     explorer = open_tab(notebook.explorer("xlab.explore(step, *arguments)"), "Mesh")
     explorer.locator("tr.xlab-costed", has_text="all-gather").first.click()
     return explorer
 
 
-def model_scenes(notebook):
+def model_scenes(notebook: Notebook) -> Iterator[Scene]:
     notebook.run(MODEL)
     explorer = open_tab(notebook.explorer("c"), "Source")
     explorer.locator(".xlab-row", has_text="self.attention(").get_by_title("What this calls").click()
