@@ -24,7 +24,7 @@ from benchmarks.arrays import draw
 from benchmarks.programs import PROGRAMS
 from benchmarks.programs.registry import Program
 from benchmarks.programs.spellings import SPELLINGS
-from benchmarks.side_by_side import times
+from benchmarks.timeline import times
 from xlab.runtime.arrays import take
 from xlab.runtime.trees import flatten
 

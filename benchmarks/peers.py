@@ -378,4 +378,4 @@ def _run(call: Call) -> None:
 
 
 def _kernel_us(call: Call) -> float:
-    return sum(us for _, us in timeline.usual_launches(lambda: _run(call)))
+    return timeline.times(call, lambda _: torch.cuda.synchronize())["us"]

@@ -10,14 +10,13 @@ import jax
 import numpy as np
 
 import xlab
-from benchmarks import timeline
 from benchmarks.arrays import compare, draw
 from benchmarks.programs import PROGRAMS, Arg
+from benchmarks.timeline import times
 from xlab.runtime.arrays import take
 from xlab.runtime.card import attached_card
 from xlab.runtime.trees import flatten
 
-QUEUED_CALLS = 20
 #: A program for which XLA needs more scratch than this does not run until it has the card to itself.
 LARGE_BYTES = 2e9
 
@@ -100,21 +99,6 @@ def _profile(compiled: Any, views: Sequence[Any]) -> dict[str, Any]:
 
 def compiled_by_xla(name: str, small: bool = False) -> tuple[xlab.Module, list[Arg], Xla]:
     return _from_program(name, small) if name in PROGRAMS else _from_file(name)
-
-
-def times(call: Callable[[], Any], wait: Callable[[Any], Any]) -> dict[str, Any]:
-    """Wall time per call with the queue kept full, and the kernels' own times as CUPTI reports them."""
-    for count in (4, QUEUED_CALLS):  # the first round warms up
-        started = time.perf_counter()
-        for _ in range(count):
-            result = call()
-        wait(result)
-        wall_us = (time.perf_counter() - started) / count * 1e6
-    del result
-
-    launches = timeline.usual_launches(lambda: wait(call()))
-    us = sum(us for _, us in launches)
-    return {"us": us, "wall_us": wall_us, "kernels": len(launches), "launches": launches}
 
 
 def _tolerance(module: xlab.Module) -> float:

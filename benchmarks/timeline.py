@@ -7,13 +7,14 @@ CUPTI is called directly, since JAX's quick way to it gives durations alone.
 
 import ctypes
 import struct
+import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-TIMED_CALLS = 3
+QUEUED_CALLS, TIMED_CALLS = 20, 3
 
 _CONCURRENT_KERNEL, _FLUSH_FORCED = 10, 1
 #: The kind, start, end and name, which every version of `CUpti_ActivityKernel` has in the same places.
@@ -31,6 +32,29 @@ class Span(NamedTuple):
 
 
 _spans: list[Span] = []
+
+
+def times(call: Callable[[], Any], wait: Callable[[Any], Any]) -> dict[str, Any]:
+    """Wall time per call with the queue kept full, and then the kernels' own times.
+
+    A card that has worked hard for some tenths of a second lowers its clock, so every side has these calls
+    behind it when its kernels are timed.
+    """
+    for count in (4, QUEUED_CALLS):  # the first round warms up
+        started = time.perf_counter()
+        for _ in range(count):
+            result = call()
+        wait(result)
+        wall_us = (time.perf_counter() - started) / count * 1e6
+    del result
+
+    launched = usual_launches(lambda: wait(call()))
+    return {
+        "us": sum(us for _, us in launched),
+        "wall_us": wall_us,
+        "kernels": len(launched),
+        "launches": launched,
+    }
 
 
 def usual_launches(call: Callable[[], object]) -> list[tuple[str, float]]:
