@@ -103,12 +103,14 @@ def chains() -> Iterator[tuple[str, Tuning]]:
 
     common = both_ways((64, 64, 2), (128, 128, 1), (192, 64, 1), (128, 64, 1))
     narrow = [*common, *both_ways((64, 64, 3), (64, 128, 2), (192, 96, 1))]
+    narrow += tiles((64, 96, 3), (128, 64, 2))
+    wide = [*common, *both_ways((64, 96, 2), (128, 96, 1)), *tiles((192, 96, 1))]
     by_threads = Tuning(tile="128x64x1", loads="threads")
     for text, tunings in (
         (_weighted_mean(44, 3072, 3072, 64, is_masked=True), [*narrow, by_threads]),
         (_weighted_mean(176, 1536, 384, 64), narrow),
-        (_weighted_mean(22, 2304, 3840, 128), [*common, by_threads]),
-        (_weighted_mean(44, 3072, 3072, 128, is_masked=True), common),
+        (_weighted_mean(22, 2304, 3840, 128), [*wide, by_threads]),
+        (_weighted_mean(44, 3072, 3072, 128, is_masked=True), wide),
         (_weighted_mean(132, 1536, 1536, 96, is_masked=True), common),
         (_weighted_mean(66, 768, 1536, 32), both_ways((64, 128, 2), (128, 32, 2))),
         (_two_terms(66, 1536, 1536, 64, sums=1), both_ways((64, 96, 2), (128, 96, 1), (192, 64, 1))),
@@ -117,7 +119,10 @@ def chains() -> Iterator[tuple[str, Tuning]]:
             _two_terms(33, 1536, 2304, 128, sums=1),
             [*both_ways((128, 64, 1)), *tiles((64, 64, 2), (128, 96, 1))],
         ),
-        (_two_terms(33, 1536, 2304, 128, sums=2), tiles((64, 32, 2), (128, 32, 1))),
+        (
+            _two_terms(33, 1536, 2304, 128, sums=2),
+            tiles((64, 32, 2), (128, 32, 1), (64, 64, 2), (128, 64, 1)),
+        ),
         (_largest(33792, 12288, 256), tiles((64, 64, 2), (128, 128, 1), (128, 32, 1))),
     ):
         yield from ((text, each) for each in tunings)

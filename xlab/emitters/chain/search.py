@@ -42,6 +42,8 @@ STEPS = (128, 96, 64, 32, 16)
 BLOCKS = ((128, 1), (192, 1), (64, 1), (64, 2), (64, 3), (128, 2))
 #: A thread's registers besides its tiles, and the most that it can have.
 BASE_REGISTERS, MAX_REGISTERS = 40, 232
+#: Those that a consumer's loop does without, if it has one step in hand, and those beside one `wgmma`'s sums.
+_SPARED_REGISTERS, _INSTRUCTION_REGISTERS = 16, 32
 MAX_STAGES, MAX_PARTS, MIN_STEPS = 4, 32, 4
 #: Room for mbarriers and votes, and for aligning the rings.
 _SMALL_BYTES = 1024
@@ -146,7 +148,8 @@ def _fitted(chain: Chain, shape: ChainSchedule, tuning: Tuning) -> Iterator[Chai
         return
     widest = max(chain.tile_size(x.columns, shape) for x in chain.space.heroes.values() if x.columns)
     _, most = role_registers(shape) or (0, MAX_REGISTERS)
-    if registers > most or widest // 2 + BASE_REGISTERS > launch_registers(shape):
+    # ptxas wants each single instruction to fit in the registers that a thread starts with.
+    if registers > most or widest // 2 + _INSTRUCTION_REGISTERS > launch_registers(shape):
         return
     room = (target.shared_bytes_per_block + RESERVED_SHARED_BYTES) // shape.resident - RESERVED_SHARED_BYTES
     at_once = target.multiprocessors * shape.resident
@@ -185,7 +188,8 @@ def _registers(chain: Chain, schedule: ChainSchedule) -> int:
         by_threads = len(chain.column_inputs) - len(staged_columns(chain, schedule))
         beside = max(terms, 2 * by_threads * schedule.specialized)
         step = len(chain.products_in(loop)) * schedule.n // 2 + beside * schedule.n // 8
-        most = max(most, sum(sums) + step + sum(held))
+        spared = _SPARED_REGISTERS * (schedule.specialized and not schedule.overlaps)
+        most = max(most, sum(sums) + step + sum(held) - spared)
     sides = sum(_tile_bytes(chain, schedule, each) for each in chain.staged(schedule).values())
     return most + BASE_REGISTERS + sides // (schedule.multiplying_threads * REGISTER_BYTES)
 
