@@ -215,7 +215,8 @@ def aligned_product(seed):
         "epilogue": pick.choice(("engine", "engine", "shared", "registers")),
     }
     tuning = pick.choice([{"loads": "engine"}, tuning, tuning])
-    return text.finish(text.add(result, sizes, product), result, sizes), tolerance, tuning
+    entry = text.finish(text.add(result, sizes, product), result, sizes)
+    return entry, tolerance, tuning | {"rows": pick.choice("mn")}
 
 
 def random_tuning(seed):

@@ -33,3 +33,19 @@ def test_the_lower_bound_discards_schedules_but_never_the_best(m, n, k, type, ep
     assert 0 < len([*promising_schedules(problem, H100, NO_TUNING)]) < len(every)
     for tuning in (NO_TUNING, Tuning(parts=2), Tuning(loads="threads"), Tuning(tile="7x7x7")):
         assert best_schedule(problem, H100, tuning) == schedules(problem, H100, tuning)[0]
+
+
+def chosen(m, n, k, epilogue):
+    module = xlab.parse(PROGRAM.format(m=m, n=n, k=k, type="bf16", epilogue=epilogue))
+    (kernel,) = xlab.compile(module, xlab.Options(target="h100", matmul=["product"])).kernels
+    return kernel.plan.schedule
+
+
+def test_consumers_take_turns_where_the_epilogue_is_long_beside_the_product():
+    assert chosen(8192, 3072, 768, "tanh(product)").consumers == 2
+    assert chosen(8192, 4096, 8192, "tanh(product)").consumers == 1
+
+
+def test_a_narrow_result_lies_along_the_accumulators_rows():
+    schedule = chosen(131072, 128, 2048, "negate(product)")
+    assert schedule.rows == "n" and schedule.m > schedule.n

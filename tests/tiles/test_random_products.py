@@ -1,9 +1,11 @@
 """Random products and convolutions agree with the HLO interpreter: after every tile pass, and as kernels."""
 
+import itertools
 import re
 import shutil
 import subprocess
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -32,11 +34,11 @@ def small_card(tmp_path_factory):
     return str(path)
 
 
-def compiled(kind, seed, target):
+def compiled(kind, seed, target, **wishes):
     """The compilation, its kernel, and a check of any function that should compute the same."""
     entry, tolerance, tuning = KINDS[kind](seed)
     module = parse(on_tiles(entry))
-    compilation, kernel = compile_kernel(module, target=target, **tuning)
+    compilation, kernel = compile_kernel(module, target=target, **tuning | wishes)
     assert kernel.emitter == "matmul"
     inputs = draw(module)
     wanted = xlab.evaluate(module, *inputs)
@@ -46,7 +48,10 @@ def compiled(kind, seed, target):
 @pytest.mark.parametrize("seed", range(24))
 @each_kind
 def test_after_every_pass_and_on_the_simulator(kind, seed, small_card):
-    compilation, kernel, check = compiled(kind, seed, small_card if seed % 2 else None)
+    check_every_step(*compiled(kind, seed, small_card if seed % 2 else None))
+
+
+def check_every_step(compilation, kernel, check):
     for program in [kernel.steps[0].before, *(each.after for each in kernel.steps if each.changed)]:
         check(lambda *inputs, program=program: tiles.evaluate(program, *inputs))
     check(lambda *inputs: compilation.run(*inputs, on="simulator"))
@@ -95,6 +100,7 @@ ROOT sum = bf16[528,{n}] add(scaled, y)
         ("bf16", 128, {"tile": "128x128x64", "cluster": 1, "stages": 3}),
         ("f32", 104, {"tile": "128x128x64", "resident": 2, "stages": 2}),
         ("s8", 128, {"tile": "64x64x64", "cluster": 2}),
+        ("bf16", 128, {"tile": "128x64x64", "rows": "n", "overlap": 1}),
     ],
 )
 def test_the_copy_engine_fetches_side_inputs_for_one_tile_after_another(side, n, tuning, small_card):
@@ -107,3 +113,39 @@ def test_the_copy_engine_fetches_side_inputs_for_one_tile_after_another(side, n,
     assert_close(tiles.evaluate(tiles.parse(kernel.tile_ir), *inputs), wanted, 1e-2)
     for place in PLACES:
         assert_close(compilation.run(*inputs, on=place), wanted, 1e-2)
+
+
+def in_ping_pong(count, card):
+    """The first random products that can have it: their operands are plain, and a block has several tiles."""
+    wishes = {"tile": "64x64x64", "resident": 1, "overlap": 1}
+    found = (compiled("aligned", seed, card, **wishes) for seed in range(1000, 1000 + 4 * count))
+    chosen = [*itertools.islice((x for x in found if x[1].plan.schedule.consumers == 2), count)]
+    assert len(chosen) == count
+    return chosen
+
+
+def test_ping_pong_after_every_pass_and_on_the_simulator(small_card):
+    products = in_ping_pong(8, small_card)
+    for each in products:
+        check_every_step(*each)
+    schedules = [kernel.plan.schedule for _, kernel, _ in products]
+    assert {each.epilogue for each in schedules} == {"registers", "shared", "engine"}
+    assert {each.rows for each in schedules} == {"m", "n"}
+    assert {each.cluster for each in schedules} == {1, 2}
+
+
+@pytest.mark.gpu
+def test_ping_pong_on_the_gpu(small_card):
+    for compilation, _, check in in_ping_pong(40, small_card):
+        check(partial(compilation.run, on="gpu"))
+
+
+def test_consumers_that_do_not_wait_their_turn_go_wrong(small_card):
+    module = parse(on_tiles(SIDES.format(side="bf16", n=64)))
+    wishes = {"tile": "64x64x64", "stages": 2, "parts": 1, "overlap": 1, "epilogue": "engine"}
+    text = compile_kernel(module, target=small_card, **wishes)[1].tile_ir
+    hasty, count = re.subn(r" +wait\(multiplied\[.*\n", "", text)
+    assert count == 1
+    inputs = draw(module)
+    with pytest.raises((AssertionError, xlab.InvalidInputError)):
+        assert_close(tiles.evaluate(tiles.parse(hasty), *inputs), xlab.evaluate(module, *inputs), 1e-2)

@@ -47,6 +47,7 @@ IN_SPECIALIZED = [
     ("await_dots(pending=0)", "x: bf16(m=64) = map(a_tensor[m, 0])", "take its elements from 'a_tensor'"),
     ("first_warp=4, warps=4", "first_warp=6, warps=4", "the producer must have warps of the block"),
     ("first_warp=0, warps=4", "first_warp=1, warps=4", "the consumer must have warps .* no other role has"),
+    ("first_warp=0, warps=4", "first_warp=0, warps=4, instances=2", "the consumer must have warps"),
 ]  # fmt: skip
 
 

@@ -20,7 +20,8 @@ class Tuning:
     how many blocks share one reduction. Every field is an int or a str, since tunings are stored as JSON.
     A matrix product has a `unit`, a `tile` such as "128x128x64" and `stages`, or a library `algorithm`.
     On Hopper it also has who `loads` its operands, the blocks in a `cluster`, the blocks `resident` on a
-    multiprocessor, and the way that its `epilogue` stores. A chain's steps `overlap` if that is 1.
+    multiprocessor, the axis that is the accumulator's `rows`, and the way that its `epilogue` stores. If
+    `overlap` is 1, a chain's steps overlap, and a product's tiles do, in ping-pong.
     """
 
     threads: int | None = None
@@ -33,6 +34,7 @@ class Tuning:
     loads: Literal["engine", "threads"] | None = None
     cluster: int | None = None
     resident: int | None = None
+    rows: Literal["m", "n"] | None = None
     epilogue: Literal["registers", "shared", "engine"] | None = None
     overlap: int | None = None
     algorithm: int | None = None

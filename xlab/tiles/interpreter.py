@@ -53,11 +53,10 @@ def _run_cluster(
     kernel: Kernel, points: Sequence[Point], arrays: Arrays, written: dict[int | str, np.ndarray]
 ) -> None:
     cluster = [_Block(kernel) for _ in points]
-    roles: list[ops.Role | None] = [op for op in kernel.body if isinstance(op, ops.Role)]
     tasks = [
         _Role(kernel, arrays, written, cluster, rank, role).run(role.body if role else kernel.body, point)
         for rank, point in enumerate(points)
-        for role in roles or [None]
+        for role in kernel.roles
     ]
     while tasks:
         waits = {task: next(task, "") for task in tasks}

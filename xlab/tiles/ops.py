@@ -314,7 +314,8 @@ class When(Op):
 class Role(Op):
     """What some of the block's warps do, while the other roles run. Each thread keeps `registers`.
 
-    If `one_thread`, a single thread does it all, which is enough to drive the copy engine.
+    If `one_thread`, a single thread does it all, which is enough to drive the copy engine. Several
+    `instances` each have so many `warps`, and run the same code with their own number as `instance`.
     """
 
     name: str
@@ -323,6 +324,26 @@ class Role(Op):
     body: Ops
     registers: int | None = None
     one_thread: bool = False
+    instances: int = 1
+
+    @property
+    def instance(self) -> Variable:
+        return Variable("instance", 0, self.instances - 1)
+
+    def separated(self) -> list[Role]:
+        """A role for each instance."""
+        if self.instances == 1:
+            return [self]
+        return [
+            replace(
+                self,
+                name=f"{self.name} {n}",
+                first_warp=self.first_warp + n * self.warps,
+                body=substitute(self.body, {self.instance: as_expr(n)}),
+                instances=1,
+            )
+            for n in range(self.instances)
+        ]
 
 
 Ops = tuple[Op, ...]

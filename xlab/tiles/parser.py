@@ -137,8 +137,10 @@ class _Reader:
                     test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
                 )
                 return [ops.When(tuple(map(self.value, tests)), self.block(body))]
-            case ast.With([ast.withitem(ast.Call() as role)], body):
-                return [self.record(role, body=self.block(body))]
+            case ast.With([ast.withitem(ast.Call() as call)], body):
+                if not isinstance(role := _checked(self.record(call, body=())), ops.Role):
+                    raise ValueError("expected a role")
+                return [replace(role, body=self.block(body, *[role.instance] * (role.instances > 1)))]
             case ast.AnnAssign(ast.Name(name), annotation, ast.Call() as call):
                 if not isinstance(tile := self.value(annotation), Tile):
                     raise ValueError("expected a tile's type, such as f32(m=16, n=8)")

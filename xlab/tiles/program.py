@@ -136,6 +136,11 @@ class Kernel:
         )
         return self.tile_of(operand) if operand else None
 
+    @property
+    def roles(self) -> list[Role | None]:
+        """Whatever runs at once: each instance of each role, or None for a block that has no roles."""
+        return [each for op in self.body if isinstance(op, Role) for each in op.separated()] or [None]
+
     def threads_in(self, role: Role | None) -> int:
         assert self.threads is not None, "a kernel has threads by the time that it has layouts"
         return role.warps * WARP if role else self.threads

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from xlab.cost.hardware import WARP
+from xlab.cost.hardware import WARP, WARP_GROUP
 from xlab.hlo.tuning import Unit
 from xlab.record.wording import plural
 
@@ -49,6 +49,8 @@ class Schedule:
     #: multiprocessor.
     specialized: bool = False
     resident: int = 1
+    #: The sets of `warps` that take turns at a block's tiles. Two are *ping-pong*.
+    consumers: int = 1
     #: If the blocks are persistent, how many there are.
     blocks: int | None = None
     #: Blocks with consecutive numbers take tiles that are neighbours along `leading`, in clusters of so many.
@@ -82,7 +84,7 @@ class Schedule:
 
     @property
     def threads(self) -> int:
-        return self.multiplying_threads + self.specialized * GROUP_WARPS * WARP
+        return self.consumers * self.multiplying_threads + self.specialized * GROUP_WARPS * WARP
 
     @property
     def ahead(self) -> int:
@@ -97,6 +99,7 @@ class Schedule:
             plural(self.stages, "stage"): True,
             f"split-K {self.split_k}": self.split_k > 1,
             "copy engine": self.specialized,
+            "ping-pong": self.consumers > 1,
             f"clusters of {self.cluster}": self.cluster > 1,
             f"{self.resident} blocks a multiprocessor": self.resident > 1,
         }
@@ -119,9 +122,6 @@ class Block(Protocol):
     @property
     def resident(self) -> int: ...
 
-    @property
-    def warps(self) -> tuple[int, int]: ...
-
 
 def launch_registers(schedule: Block) -> int:
     """What each thread has when its block starts."""
@@ -130,6 +130,6 @@ def launch_registers(schedule: Block) -> int:
 
 def role_registers(schedule: Block) -> tuple[int, int] | None:
     """What a thread of the producer keeps and a consumer's gets, or None if each has plenty anyway."""
-    at_launch, groups = launch_registers(schedule), schedule.warps[0] // GROUP_WARPS
+    at_launch, groups = launch_registers(schedule), schedule.threads // WARP_GROUP - 1
     producer = 40 if schedule.resident == 1 and groups < 3 else 24
     return None if at_launch >= 232 else (producer, (at_launch * (groups + 1) - producer) // groups // 8 * 8)

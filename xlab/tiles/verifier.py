@@ -51,7 +51,7 @@ class _Checker:
         roles = [op for op in ops.walk(kernel.body) if isinstance(op, ops.Role)]
         if roles and tuple(roles) != kernel.body:
             yield roles[0], "a kernel that has roles must have all of them at its top, and nothing else"
-        warps = [range(each.first_warp, each.first_warp + each.warps) for each in roles]
+        warps = [range(each.first_warp, each.first_warp + each.instances * each.warps) for each in roles]
         for n, (role, own) in enumerate(zip(roles, warps, strict=True)):
             is_inside = 0 <= own.start < own.stop <= (kernel.threads or 0) // WARP
             if not is_inside or any(overlap(own, other) for other in warps[:n]):
@@ -74,6 +74,7 @@ class _Checker:
             scope |= {op.variable} if isinstance(op, ops.Let | ops.Tally) else set()
             if isinstance(op, ops.Nest):
                 inner = scope | {op.variable} if isinstance(op, ops.For) else scope
+                inner |= {op.instance} if isinstance(op, ops.Role) and op.instances > 1 else set()
                 yield from self.block(op.body, inner, set(assigned), op if isinstance(op, ops.Role) else role)
 
     def names(self, op: ops.Op, assigned: set[str]) -> Problems:

@@ -8,6 +8,7 @@ cores. The times are kept in the file, if one is named. If it exists they are re
 needed.
 """
 
+import itertools
 import json
 import multiprocessing
 import random
@@ -41,8 +42,8 @@ from xlab.tuning.trials import Bench, compiled, runner_of
 _BEST, _DRAWN, _REACH = 5, 6, 2.0
 #: How strongly a constant is held to its present value, so that one which no probe shows stays as it is.
 _ANCHOR = 0.05
-#: The tensor cores' own limit, over the library's best rate.
-_PEAK = 1.25
+#: The tensor cores' own limit over the library's best rate, and powers at which a soft maximum is a true one.
+_MOST = {"wgmma_peak": 1.25, "mma_peak": 1.25, "on_chip": 16, "overall": 16, "hiding": 16, "ping_pong": 16}
 #: The power of its speed that weights a schedule, and the part of a probe's mean error that is excused.
 _FOCUS, _FORGIVEN = 1.5, 0.6
 
@@ -69,6 +70,11 @@ class Probe:
             yield from (each.tuning for each in [*family[:_BEST], *draw.sample(rest, min(_DRAWN, len(rest)))])
             for resident in (1, 2):
                 yield from [each.tuning for each in family if each.resident == resident][: _BEST // 2]
+            for kind in itertools.product((1, 2), "mn", ("shared", "engine")) if specialized else ():
+                alike = (
+                    x for x in family if (x.schedule.consumers, x.schedule.rows, x.schedule.epilogue) == kind
+                )
+                yield from (each.tuning for each in itertools.islice(alike, _BEST // 2))
             if specialized and family:
                 yield from (replace(family[0].tuning, epilogue=each) for each in ("shared", "engine"))
 
@@ -121,7 +127,7 @@ def fit(start: Fitted, timed: Sequence[tuple[Priced, float]], target: Target) ->
         own = errors(moved(logarithms))
         return np.concatenate([weights * (own - _FORGIVEN * averaging @ own), _ANCHOR * logarithms])
 
-    highest = [np.log(_PEAK / x) + 1e-3 if name.endswith("_peak") else 3 for name, x in asdict(start).items()]
+    highest = [np.log(_MOST[name] / x) + 1e-3 if name in _MOST else 3 for name, x in asdict(start).items()]
     found = least_squares(residuals, np.zeros(len(names)), bounds=(-3, highest), loss="soft_l1", f_scale=0.05)
     best = moved(found.x)
     return best, errors(best)

@@ -15,6 +15,18 @@ _EPILOGUES = {
         "w = {shape} multiply(v, u)\n r = {shape} multiply(p, w)",
         ["{shape}"],
     ),
+    "long": (
+        "t = {shape} tanh(x2)\n u = {shape} multiply(t, t)\n v = {shape} subtract(x2, u)\n"
+        "w = {shape} exponential(v)\n x = {shape} multiply(w, x2)\n y = {shape} add(x, t)\n"
+        "z = {shape} multiply(y, u)\n s = {shape} maximum(z, v)\n r = {shape} multiply(p, s)",
+        ["{shape}"],
+    ),
+    "two results": (
+        "t = {shape} tanh(x2)\n u = {shape} multiply(t, p)\n v = {shape} add(x3, t)\n"
+        "w = {shape} exponential(x3)\n x = {shape} multiply(w, p)\n y = {shape} multiply(x, v)\n"
+        "r = ({shape}, {shape}) tuple(u, y)",
+        ["{shape}", "{shape}"],
+    ),
 }
 
 
@@ -60,6 +72,7 @@ def _kernel(operands: list[str], product: str, type: str, sizes: tuple[int, ...]
     shapes = [*operands, *(each.format(**names) for each in more)]
     parameters = "\n".join(f"x{n} = {shape} parameter({n})" for n, shape in enumerate(shapes))
     arguments = ", ".join(f"x{n}" for n in range(len(shapes)))
+    result = "({shape}, {shape})" if "tuple" in epilogue else "{shape}"
     return f"""HloModule probe
 fused {{
 {parameters}
@@ -68,7 +81,7 @@ fused {{
 }}
 ENTRY main {{
 {parameters}
-f = {names["shape"]} fusion({arguments}), kind=kInput, calls=fused
+f = {result.format(**names)} fusion({arguments}), kind=kInput, calls=fused
 }}"""
 
 
@@ -131,4 +144,12 @@ PRODUCTS = [
     dot(10240, 3584, 896, then="tanh"),
     dot(10240, 3584, 896, "ab", then="gate"),
     dot(6144, 5120, 2560, "ab", then="gate"),
+    dot(12288, 2560, 640, "ab", then="long"),
+    dot(7168, 4608, 1792, then="long"),
+    dot(10240, 3584, 1024, then="two results"),
+    dot(6144, 7168, 2560, "ab", then="two results"),
+    # Few columns, so that the accumulator is better turned.
+    convolution(80, 48, 128, 128, then="bias"),
+    convolution(112, 36, 192, 128, then="residual"),
+    dot(98304, 128, 1536),
 ]

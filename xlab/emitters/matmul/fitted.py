@@ -15,9 +15,11 @@ class Fitted:
     #: Bytes that a multiprocessor draws from L2, and from its shared memory, in the time of one issue slot.
     l2_per_slot: float
     shared_per_slot: float
-    #: What an issue slot of computing an operand really takes, and one of the epilogue.
+    #: What an issue slot of computing an operand really takes, one of an epilogue in the accumulator's
+    #: layout, and one of an epilogue that threads run in a loop.
     operand_slot: float
     epilogue_slot: float
+    looped_slot: float
     #: A launch's extra start, each tile's start and end, each step's synchronisation, and a lone thread's
     #: slot.
     start_us: float
@@ -36,6 +38,8 @@ class Fitted:
     lone_store_slots: float
     #: The load latencies that an epilogue waits each time that it has emptied its side inputs' ring.
     refill_waits: float
+    #: The barriers and waits of each chunk that a consumer's threads take through shared memory.
+    chunk_us: float
     #: How nearly a soft maximum is a true one: among the units of a multiprocessor, and between it and
     #: memory.
     on_chip: float
@@ -51,80 +55,113 @@ class Fitted:
     lone_unhidden: float
     #: The part of the time in which a block multiplies nothing that its neighbours lose as well.
     idle_share: float
+    #: In ping-pong: how nearly one consumer's steps hide the other's epilogue, how much longer that takes
+    #: with half the warps, the part of it that the steps lose anyway, and the part of the last that shows.
+    ping_pong: float
+    lone_epilogue: float
+    turn_share: float
+    last_epilogue: float
+    #: The bytes of operands that each byte of such an epilogue keeps from the steps.
+    beside: float
     #: A cluster's extra start and end.
     cluster_us: float
     #: How much slower a step is where blocks share a multiprocessor, and so have shallow rings.
     crowding: float
-    #: How much slower a step is where a cluster's blocks wait for one another.
+    #: How much slower a step is where a cluster's blocks wait for one another, and where they gather windows.
     lockstep: float
-    #: The L2 cache's extra work for a tile that ends within a line, and for rows that start within one.
+    lockstep_in_windows: float
+    #: The L2 cache's extra work for a tile that ends within a line, for rows that start within one, and for
+    #: windows.
     in_pieces: float
     askew: float
+    in_windows: float
+    #: The part of its work that is left for a tile which neighbouring blocks fetch too.
+    side_by_side: float
 
 
 UNIFORM = Fitted(
     wgmma_peak=1.25,
-    mma_peak=0.539,
-    l2_per_slot=0.449,
-    shared_per_slot=0.934,
-    operand_slot=0.777,
+    mma_peak=0.538,
+    l2_per_slot=0.349,
+    shared_per_slot=1.3,
+    operand_slot=0.502,
     epilogue_slot=0.602,
-    start_us=0.012,
-    tile_us=0.302,
-    step_us=0.00129,
-    lone_slot_us=0.000224,
-    register_store_slots=8.3,
-    shared_store_slots=8.53,
+    looped_slot=0.918,
+    start_us=0.0133,
+    tile_us=0.338,
+    step_us=0.00146,
+    lone_slot_us=0.000212,
+    register_store_slots=9.22,
+    shared_store_slots=7.95,
     engine_store_slots=1,
-    epilogue_read_slots=0.123,
+    epilogue_read_slots=0.157,
     engine_read_slots=0.5,
     short_store_slots=1,
-    lone_store_slots=3.04,
+    lone_store_slots=1.67,
     refill_waits=1,
-    on_chip=4.47,
-    overall=3.26,
-    waits=1.81,
-    narrow_waste=0.588,
-    unhidden=0.429,
-    hiding=1.04,
-    lone_unhidden=2.36,
-    idle_share=0.0142,
+    chunk_us=0.1,
+    on_chip=3.12,
+    overall=3.49,
+    waits=1.92,
+    narrow_waste=0.57,
+    unhidden=0.499,
+    hiding=1.02,
+    lone_unhidden=3.39,
+    idle_share=0.0115,
+    ping_pong=4,
+    lone_epilogue=1.5,
+    turn_share=0.2,
+    last_epilogue=1,
+    beside=1,
     cluster_us=1.5,
-    crowding=0.00114,
+    crowding=0.00115,
     lockstep=0.03,
-    in_pieces=0.437,
-    askew=1.08,
+    lockstep_in_windows=0.03,
+    in_pieces=0.307,
+    askew=0.848,
+    in_windows=0.0522,
+    side_by_side=0.708,
 )
 SPECIALIZED = Fitted(
-    wgmma_peak=1.17,
+    wgmma_peak=1.25,
     mma_peak=0.51,
-    l2_per_slot=0.471,
-    shared_per_slot=1.05,
-    operand_slot=1.74,
-    epilogue_slot=0.802,
-    start_us=0.492,
-    tile_us=0.026,
-    step_us=0.057,
-    lone_slot_us=0.000211,
-    register_store_slots=6.18,
-    shared_store_slots=6.3,
-    engine_store_slots=5.46,
-    epilogue_read_slots=6.22,
-    engine_read_slots=0.582,
-    short_store_slots=1.23,
-    lone_store_slots=20.3,
-    refill_waits=1.3,
-    on_chip=9.04,
-    overall=4.01,
-    waits=2.09,
-    narrow_waste=0.0272,
-    unhidden=0.698,
-    hiding=2.23,
+    l2_per_slot=0.459,
+    shared_per_slot=1.21,
+    operand_slot=1.88,
+    epilogue_slot=1.04,
+    looped_slot=0.818,
+    start_us=0.601,
+    tile_us=0.00788,
+    step_us=0.0524,
+    lone_slot_us=0.000386,
+    register_store_slots=6.64,
+    shared_store_slots=3.61,
+    engine_store_slots=4.15,
+    epilogue_read_slots=8.88,
+    engine_read_slots=0.162,
+    short_store_slots=1.66,
+    lone_store_slots=12,
+    refill_waits=0.889,
+    chunk_us=0.022,
+    on_chip=4.48,
+    overall=4.18,
+    waits=2.28,
+    narrow_waste=0.0233,
+    unhidden=0.577,
+    hiding=2.25,
     lone_unhidden=0.8,
-    idle_share=1.25,
-    cluster_us=0.301,
-    crowding=0.0824,
-    lockstep=0.025,
-    in_pieces=1.26,
-    askew=0.98,
+    idle_share=1.67,
+    ping_pong=7.36,
+    lone_epilogue=1.8,
+    turn_share=0.319,
+    last_epilogue=0.243,
+    beside=1.61,
+    cluster_us=0.388,
+    crowding=0.0192,
+    lockstep=0.0342,
+    lockstep_in_windows=0.09,
+    in_pieces=1.28,
+    askew=1.27,
+    in_windows=0.811,
+    side_by_side=0.624,
 )

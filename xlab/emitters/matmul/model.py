@@ -71,8 +71,10 @@ class Priced:
         x = self.schedule
         common = Tuning(unit=x.unit, tile=f"{x.m}x{x.n}x{x.k}", stages=x.stages, parts=x.split_k)
         if x.specialized:
-            epilogue = x.epilogue if self.problem.result.side_sizes and x.split_k == 1 else None
-            return replace(common, loads="engine", cluster=x.cluster, resident=x.resident, epilogue=epilogue)
+            has_choice = (self.problem.result.side_sizes or x.consumers > 1) and x.split_k == 1
+            epilogue = x.epilogue if has_choice else None
+            sharing = replace(common, cluster=x.cluster, resident=x.resident, overlap=x.consumers - 1)
+            return replace(sharing, loads="engine", rows=x.rows, epilogue=epilogue)
         return (
             replace(common, loads="threads") if all(each.runs for each in self.problem.operands) else common
         )
@@ -103,17 +105,16 @@ def price(
         elements = side * schedule.k * steps
         own = elements * operand.bytes_fetched / (1 if axis == schedule.leading else schedule.cluster)
         fetched += own
-        # The L2 cache answers a line at a time, also where a tile has only part of one.
-        extent = problem.k if operand.along_k else problem.m if axis == "m" else problem.n
-        in_pieces = operand.run_bytes(side, schedule.k) % LINE_BYTES > 0
-        askew = extent * operand.size % LINE_BYTES > 0
-        requested += own * (1 + fit.in_pieces * in_pieces + fit.askew * askew)
+        requested += own * _requests(problem, schedule, axis, fit)
         # Memory is fetched a line at a time, and blocks that share one are seldom in step.
         narrow += own * (operand.run_bytes(side, schedule.k) < LINE_BYTES)
         slots += elements * (operand.arithmetic_slots + operand.loading_slots * (not schedule.specialized))
         shared += elements * (1 + _readers(schedule, axis)) * problem.arithmetic.factor.bytes
         ahead = ahead if operand.direct or schedule.specialized else min(ahead, 1 + prefetches)
     flops = 2 * schedule.m * schedule.n * schedule.k * steps
+    if schedule.consumers > 1:  # The other consumer's epilogue runs beside these steps.
+        each_result = sum(problem.result.output_sizes) + problem.result.bytes_read
+        requested += fit.beside * schedule.m * schedule.n * each_result
 
     # What that takes of its multiprocessor, whose units work side by side, and what its start and end do.
     operands_us = fit.operand_slot * slots / slots_per_us
@@ -124,11 +125,14 @@ def price(
         shared / fit.shared_per_slot / slots_per_us,
         operands_us,
     )
-    walking_us *= 1 + fit.crowding * (resident > 1) + fit.lockstep * (schedule.cluster > 1)
+    lockstep = fit.lockstep_in_windows if any(x.in_windows for x in problem.operands) else fit.lockstep
+    walking_us *= 1 + fit.crowding * (resident > 1) + lockstep * (schedule.cluster > 1)
     ends_us = fit.tile_us + _epilogue_slots(problem, schedule, fit) / slots_per_us
+    chunks = schedule.size(schedule.columns) // schedule.chunk
     if schedule.side_stages:  # What their ring cannot hold is asked for only once the epilogue has begun.
-        refills = ceil_div(schedule.size(schedule.columns) // schedule.chunk, schedule.side_stages) - 1
-        ends_us += refills * fit.refill_waits * target.load_latency_us
+        ends_us += (ceil_div(chunks, schedule.side_stages) - 1) * fit.refill_waits * target.load_latency_us
+    elif schedule.epilogue == "shared" and schedule.specialized:
+        ends_us += chunks * fit.chunk_us
     # The further ahead its loads run, the less each step waits for them.
     waiting_us = steps * (fit.step_us + fit.waits * target.load_latency_us / ahead)
     waiting_us += fit.lone_slot_us * slots / schedule.multiplying_threads
@@ -142,16 +146,19 @@ def price(
 
     def wave_us(blocks: int) -> float:
         bus = target.bytes_per_us * min(blocks / multiprocessors * BUS_SHARE, 1)
-        turns = ceil_div(blocks, multiprocessors)
+        memory_us, turns = moved * blocks / tiles / bus, ceil_div(blocks, multiprocessors)
+        if schedule.consumers > 1:  # One multiplies all the while, unless the other's epilogue is longer.
+            busy_us = soft_maximum(fit.ping_pong, walking_us, fit.lone_epilogue * idle_us)
+            return soft_maximum(fit.overall, memory_us, busy_us + fit.turn_share * idle_us, waiting_us)
         # Neighbours work through the time in which a block multiplies nothing.
         shared_us = soft_maximum(fit.hiding, (turns - 1) * walking_us, idle_us)
         busy_us = walking_us + shared_us + (turns - 1) * fit.idle_share * idle_us
-        memory_us = moved * blocks / tiles / bus
         return soft_maximum(fit.overall, memory_us, busy_us, ends_us + waiting_us)
 
     at_once = multiprocessors * resident
     waves, rest = divmod(tiles, at_once)
     time = target.launch_us + fit.start_us + (waves and waves * wave_us(at_once)) + (rest and wave_us(rest))
+    time += fit.last_epilogue * ends_us * (schedule.consumers > 1)
     time += fit.cluster_us * (schedule.cluster > 1)
     if partials:
         adding = replace(
@@ -164,7 +171,8 @@ def price(
 def least_us(problem: Problem, target: Target, outline: Schedule) -> float:
     """A lower bound on the `price` of any specialized schedule with this tile, split of K and residency.
 
-    It takes the deepest ring and the cheapest epilogue, and lets a cluster share the larger operand.
+    It takes the deepest ring and the cheapest epilogue, and lets a cluster share the larger operand. It must
+    change with `price`, and a test sees that it stays below it.
     """
     fit, x, (a, b), result = SPECIALIZED, outline, problem.operands, problem.result
     multiprocessors, partials = target.multiprocessors, _partial_bytes(problem, x)
@@ -173,23 +181,41 @@ def least_us(problem: Problem, target: Target, outline: Schedule) -> float:
 
     less, more = sorted((x.m * a.bytes_fetched, x.n * b.bytes_fetched))
     rate = flops_per_us(problem.arithmetic.factor, x.unit, target, fit) / multiprocessors
-    walking_us = x.k * x.steps * max(2 * x.m * x.n / rate, (less + more / 2) / fit.l2_per_slot * slot_us)
+    requested = less + more * min(fit.side_by_side / 2, 1)
+    walking_us = x.k * x.steps * max(2 * x.m * x.n / rate, requested / fit.l2_per_slot * slot_us)
     if partials:
         slots = problem.arithmetic.total.bytes * fit.register_store_slots
     else:
         per_byte = min(fit.register_store_slots, fit.shared_store_slots, fit.engine_store_slots)
-        slots = (
-            sum(result.output_sizes) * per_byte
-            + fit.epilogue_slot * problem.work.operations / problem.results
-        )
+        per_slot = min(fit.epilogue_slot, fit.looped_slot)
+        slots = sum(result.output_sizes) * per_byte + per_slot * problem.work.operations / problem.results
     ends_us = x.m * x.n * slots * slot_us
 
     memory_us = (problem.work.bytes_read + (partials or problem.work.bytes_written)) / target.bytes_per_us
-    busy_us = turns * walking_us + waves * ends_us * min(fit.idle_share, 1)
+    if x.consumers > 1:
+        busy_us = turns * (max(walking_us, fit.lone_epilogue * ends_us) + fit.turn_share * ends_us)
+        ends_us = 0
+    else:
+        busy_us = turns * walking_us + waves * ends_us * min(fit.idle_share, 1)
     waiting_us = x.steps * (fit.step_us + fit.waits * target.load_latency_us / MAX_STAGES)
     time = soft_maximum(fit.overall, memory_us, busy_us, waves * (ends_us + waiting_us))
     finish_us = partials and target.launch_us + partials / target.bytes_per_us
     return target.launch_us + fit.start_us + time + finish_us
+
+
+def _requests(problem: Problem, schedule: Schedule, axis: str, fit: Fitted) -> float:
+    """The L2 cache's work for each byte of an operand's tile.
+
+    It answers a line at a time, also where a tile has only part of one. Neighbouring blocks want the same
+    tile of the operand that does not lead, and one answer often serves several of them.
+    """
+    operand, side = problem.operands[axis == "n"], schedule.size(axis)
+    extent = problem.k if operand.along_k else problem.size(axis)
+    in_pieces = operand.run_bytes(side, schedule.k) % LINE_BYTES > 0
+    askew = extent * operand.size % LINE_BYTES > 0
+    lines = 1 + fit.in_pieces * in_pieces + fit.askew * askew + fit.in_windows * operand.in_windows
+    is_common = axis != schedule.leading and problem.size(schedule.leading) > schedule.size(schedule.leading)
+    return lines * (fit.side_by_side if is_common else 1)
 
 
 def _readers(schedule: Schedule, axis: str) -> float:
@@ -212,11 +238,13 @@ def _epilogue_slots(problem: Problem, schedule: Schedule, fit: Fitted) -> float:
     fetched = sum(result.side_sizes) if schedule.side_stages else 0
     memory = sum(result.output_sizes) * per_byte[schedule.epilogue] + fetched * fit.engine_read_slots
     memory += max(result.bytes_read - fetched, 0) * fit.epilogue_read_slots
-    if schedule.epilogue == "engine" and schedule.chunk * min(result.output_sizes) < LINE_BYTES:
+    line = schedule.chunk if schedule.rows == "m" else schedule.n
+    if schedule.epilogue == "engine" and line * min(result.output_sizes) < LINE_BYTES:
         memory += sum(result.output_sizes) * fit.short_store_slots
     if schedule.epilogue == "shared" and result.vector == 1:
         memory += fit.lone_store_slots * len(result.output_sizes)
-    return results * (memory + fit.epilogue_slot * problem.work.operations / problem.results)
+    slot = fit.looped_slot if schedule.epilogue == "shared" else fit.epilogue_slot
+    return results * (memory + slot * problem.work.operations / problem.results)
 
 
 def _partial_bytes(problem: Problem, schedule: Schedule) -> int:

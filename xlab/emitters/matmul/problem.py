@@ -37,6 +37,11 @@ class OperandCost:
     loading_slots: float
     runs: Runs | None
 
+    @property
+    def in_windows(self) -> bool:
+        """Whether its K is several runs, as the taps of a convolution's window are."""
+        return bool(self.runs and self.runs[self.along_k])
+
     def run_bytes(self, side: int, depth: int) -> int:
         """How much of a tile lies in one piece of memory, at most."""
         return (depth if self.along_k else side) * self.size
@@ -78,6 +83,9 @@ class Problem:
     @property
     def results(self) -> int:
         return self.batch * self.m * self.n
+
+    def size(self, axis: str) -> int:
+        return self.m if axis == "m" else self.n
 
     @property
     def has_few_results(self) -> bool:

@@ -8,7 +8,7 @@ goes through shared memory to threads that take whole vectors, or the copy engin
 import math
 from collections.abc import Iterator
 
-from xlab.cost.hardware import LINE_BYTES, SECTOR_BYTES
+from xlab.cost.hardware import LINE_BYTES, REGISTER_BYTES, SECTOR_BYTES
 from xlab.cost.model import RESERVED_SHARED_BYTES
 from xlab.cost.targets import Target
 from xlab.emitters.matmul.problem import Problem, Runs
@@ -19,8 +19,10 @@ from xlab.tiles.layouts import MMA_ROWS, Swizzled
 from xlab.tiles.program import MBARRIER_BYTES
 from xlab.tiles.schedule import Schedule
 
-#: A full and an empty mbarrier for each stage of the operands and of the side inputs.
-_MBARRIERS = round_up(4 * MAX_STAGES * MBARRIER_BYTES, LINE_BYTES)
+#: A full and an empty mbarrier for each stage of the operands and of the side inputs, and those of ping-pong.
+_MBARRIERS = round_up((4 * MAX_STAGES + 4) * MBARRIER_BYTES, LINE_BYTES)
+#: 128 KB of them. Kernels with half as many again take up to four times as long.
+_CACHED_INSTRUCTIONS = 8192
 
 
 def box_fits(runs: Runs | None, lines: int, along: int, size: int) -> bool:
@@ -34,7 +36,9 @@ def box_fits(runs: Runs | None, lines: int, along: int, size: int) -> bool:
     )
 
 
-def with_rings(problem: Problem, target: Target, tuning: Tuning, schedule: Schedule) -> Iterator[Schedule]:
+def with_rings(
+    problem: Problem, target: Target, tuning: Tuning, schedule: Schedule, spare_registers: int
+) -> Iterator[Schedule]:
     """The schedule with each epilogue that is worth pricing, and as many stages as that leaves room for."""
     rings, result = _Rings(problem, target, tuning, schedule), problem.result
     if schedule.split_k > 1 or tuning.epilogue == "registers":
@@ -42,9 +46,10 @@ def with_rings(problem: Problem, target: Target, tuning: Tuning, schedule: Sched
         return
     # What the copy engine cannot fetch is left to the threads, which is only bearable if it is little.
     may = tuning.epilogue == "engine" if tuning.epilogue else result.bytes_read - sum(result.side_sizes) < 1
-    found = [*rings.by_the_engine()] if may else []
-    yield from found
-    if not found or (result.side_sizes and not tuning.epilogue):
+    engine = rings.by_the_engine() if may else ()
+    yield from (found := [x for x in engine if _can_unroll(problem, x, spare_registers)])
+    # In ping-pong the threads' slower way is hidden, and it keeps a long epilogue's code and registers few.
+    if not found or ((result.side_sizes or schedule.consumers > 1) and not tuning.epilogue):
         yield from rings.by_threads()
 
 
@@ -54,6 +59,20 @@ def shared_bytes(problem: Problem, schedule: Schedule) -> int:
     each_element = schedule.chunk_stages * staged + schedule.side_stages * sum(result.side_sizes)
     chunks = schedule.size(schedule.rows) * schedule.chunk * each_element
     return schedule.stages * _stage_bytes(problem, schedule) + chunks + _MBARRIERS
+
+
+def _can_unroll(problem: Problem, schedule: Schedule, spare_registers: int) -> bool:
+    """In the accumulator's layout the epilogue is written out for every sum.
+
+    A lone output takes the place of its sums, but several are all computed before the first can leave. And
+    the code must stay in the instruction cache, beside the steps that another consumer is at.
+    """
+    result, threads = problem.result, schedule.multiplying_threads
+    held = sum(result.output_sizes) + sum(result.side_sizes) if result.output_sizes[1:] else 0
+    registers = schedule.size(schedule.rows) * schedule.chunk * held // (threads * REGISTER_BYTES)
+    instructions = schedule.m * schedule.n / threads * problem.work.operations / problem.results
+    is_cached = schedule.consumers == 1 or instructions <= _CACHED_INSTRUCTIONS
+    return registers <= spare_registers and is_cached
 
 
 def _stage_bytes(problem: Problem, schedule: Schedule) -> int:
@@ -82,15 +101,19 @@ class _Rings:
             yield self.first(least.but(chunk=x) for x in chunks)
 
     def by_the_engine(self) -> Iterator[Schedule]:
-        """Room for one chunk of the side inputs leaves most to the operands. Room for all spares a wait."""
+        """Room for one chunk of the side inputs leaves most to the operands. Room for all spares a wait.
+
+        In ping-pong that wait would hold up the other consumer's operands.
+        """
         if not self.result.side_sizes:
             yield from map(self.filled, self.with_chunks(self.line, 0))
             return
-        for is_whole in (False, True):
+        for is_whole in (False, True) if self.schedule.consumers == 1 else (True,):
             tried = (
                 each
                 for chunk in (self.line, self.line // 2)
                 for each in self.with_chunks(chunk, min(self.columns // chunk if is_whole else 1, MAX_STAGES))
+                if self.schedule.consumers == 1 or each.side_stages * chunk == self.columns
             )
             if best := max(tried, key=lambda each: each.stages, default=None):
                 yield self.filled(best)

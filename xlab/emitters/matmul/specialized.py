@@ -1,13 +1,15 @@
 """Hopper's schedules: the copy engine fills a deep ring of stages, and `wgmma` empties it.
 
 The accumulator's rows, 64 to a warp group, may be the product's m or its n. They must be the side of a
-computed operand, which goes to `wgmma` from registers. Otherwise they are m, unless that is too short to fill
-them.
+computed operand, which goes to `wgmma` from registers. Otherwise they are m, or n where that leaves more
+columns: a wider instruction reads less of shared memory for the same flops.
 
-The blocks are persistent. One block on a multiprocessor can have the largest tiles. Two smaller ones take
-turns at the tensor cores, so that one's epilogue hides behind the other's products.
+The blocks are persistent. One block on a multiprocessor can have the largest tiles. Two smaller tiles take
+turns at the tensor cores, so that one's epilogue hides behind the other's products. They belong to two
+blocks, or in *ping-pong* to the two consumers of one, which then share one deep ring.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -35,6 +37,8 @@ ROWS, COLUMNS = (64, 128, 256), (16, 32, 64, 96, 128, 160, 192, 256)
 BASE_REGISTERS, MAX_REGISTERS = 36, 232
 #: With so few columns, a step is so short that one twice as deep is tried too.
 THIN = 64
+#: The fewest columns, and the most sums, of a tile that is tried in ping-pong.
+LONE_COLUMNS, LONE_SUMS = 128, 128 * 192
 
 
 def specialized_schedules(problem: Problem, target: Target, tuning: Tuning) -> Iterator[Priced]:
@@ -61,7 +65,7 @@ def _outlines(problem: Problem, target: Target, tuning: Tuning) -> Iterator[Sche
     for rows, m, n, k in _shapes(problem, tuning):
         if not _boxes_fit(problem, m, n, k):
             continue
-        for resident in (x for x in (1, 2) if tuning.resident in (None, x)):
+        for resident, consumers in _sharings(problem, tuning, rows, n if rows == "n" else m, m * n):
             for split_k, steps in splits(problem, target, tuning, m, n, k, [resident]):
                 yield Schedule(
                     unit="wgmma",
@@ -78,9 +82,27 @@ def _outlines(problem: Problem, target: Target, tuning: Tuning) -> Iterator[Sche
                     rows=rows,
                     specialized=True,
                     resident=resident,
+                    consumers=consumers,
                     promotes=problem.arithmetic.factor.name.startswith("f8"),
                     ragged=problem.ragged,
                 )
+
+
+def _sharings(problem: Problem, tuning: Tuning, way: FreeAxis, rows: int, sums: int) -> list[tuple[int, int]]:
+    """The blocks on a multiprocessor, and the consumers in each.
+
+    A consumer that is alone at the tensor cores must not stop to compute an operand, and needs a large tile.
+    """
+    is_large = _is_tall(problem, way, rows) and rows * LONE_COLUMNS <= sums <= LONE_SUMS
+    can_alternate = not problem.ragged and all(each.direct for each in problem.operands)
+    ping_pong = can_alternate and (is_large if tuning.overlap is None else tuning.overlap)
+    sharings = [(1, 1), (2, 1)] * (not tuning.overlap) + [(1, 2)] * bool(ping_pong)
+    return [each for each in sharings if tuning.resident in (None, each[0])]
+
+
+def _is_tall(problem: Problem, way: FreeAxis, rows: int) -> bool:
+    """Whether a tile has two instructions' worth of rows, or all that there are."""
+    return rows >= min(problem.size(way), ROWS[1])
 
 
 def _has_wgmma(problem: Problem) -> bool:
@@ -93,30 +115,41 @@ def _has_wgmma(problem: Problem) -> bool:
 
 def _shapes(problem: Problem, tuning: Tuning) -> Iterator[tuple[FreeAxis, int, int, int]]:
     a, b = problem.operands
-    ways: list[FreeAxis] = (
-        ["n"] if not b.direct else ["m"] if not a.direct or problem.m >= ROWS[0] else ["n", "m"]
-    )
-    if wished := wished_tile(tuning):
-        m, n, k = wished
-        is_deep_enough = (
-            k & (k - 1) == 0 and INSTRUCTION_BYTES <= k * problem.arithmetic.factor.bytes <= 2 * LINE_BYTES
-        )
-        for way, (rows, columns) in ((way, (m, n) if way == "m" else (n, m)) for way in ways):
-            if rows in ROWS and columns % MMA_ROWS == 0 and columns <= COLUMNS[-1] and is_deep_enough:
-                yield way, m, n, k
-                return
-        return
+    ways: list[FreeAxis] = ["n"] if not b.direct else ["m"] if not a.direct else ["m", "n"]
+    ways = [tuning.rows] if tuning.rows in ways else ways
+    wished = wished_tile(tuning)
+    for way in ways:
+        for rows, columns, k in _wished(problem, way, *wished) if wished else _usual(problem, way):
+            if way == ways[0] or _may_turn(problem, rows, columns) or (wished and columns not in ROWS):
+                yield (way, rows, columns, k) if way == "m" else (way, columns, rows, k)
+
+
+def _wished(problem: Problem, way: FreeAxis, m: int, n: int, k: int) -> Iterator[tuple[int, int, int]]:
+    (rows, columns), depth = (m, n) if way == "m" else (n, m), k * problem.arithmetic.factor.bytes
+    is_deep_enough = k & (k - 1) == 0 and INSTRUCTION_BYTES <= depth <= 2 * LINE_BYTES
+    if rows in ROWS and columns % MMA_ROWS == 0 and columns <= COLUMNS[-1] and is_deep_enough:
+        yield rows, columns, k
+
+
+def _usual(problem: Problem, way: FreeAxis) -> Iterator[tuple[int, int, int]]:
     # A step must not run on from one run of K into the next, as from one tap of a window into another.
-    depth = math.gcd(usual_depth(problem), *(each.runs[each.along_k] for each in (a, b) if each.runs))
+    depth = math.gcd(usual_depth(problem), *(x.runs[x.along_k] for x in problem.operands if x.runs))
     if depth * problem.arithmetic.factor.bytes < INSTRUCTION_BYTES:
         return
-    for way in ways:
-        down, across = (problem.m, problem.n) if way == "m" else (problem.n, problem.m)
-        covering = next((x for x in COLUMNS if x >= across), COLUMNS[-1])
-        for rows in (x for x in ROWS if x < 2 * down or x == ROWS[0]):
-            for columns in [x for x in COLUMNS if x <= covering][-6:]:
-                for k in [depth, 2 * depth] if covering <= THIN and problem.k > 2 * depth else [depth]:
-                    yield (way, rows, columns, k) if way == "m" else (way, columns, rows, k)
+    down, across = (problem.m, problem.n) if way == "m" else (problem.n, problem.m)
+    covering = next((x for x in COLUMNS if x >= across), COLUMNS[-1])
+    yield from itertools.product(
+        [x for x in ROWS if x < 2 * down or x == ROWS[0]],
+        [x for x in COLUMNS if x <= covering][-6:],
+        [depth, 2 * depth] if covering <= THIN and problem.k > 2 * depth else [depth],
+    )
+
+
+def _may_turn(problem: Problem, rows: int, columns: int) -> bool:
+    """Whether to try the accumulator's rows along n, though they could be along m."""
+    a = problem.operands[0]
+    in_lines = a.along_k or columns * a.size % LINE_BYTES == 0
+    return problem.m < ROWS[0] or (columns > rows and in_lines and _is_tall(problem, "n", rows))
 
 
 def _boxes_fit(problem: Problem, m: int, n: int, k: int) -> bool:
@@ -126,9 +159,8 @@ def _boxes_fit(problem: Problem, m: int, n: int, k: int) -> bool:
 
 def _variants(problem: Problem, target: Target, tuning: Tuning, schedule: Schedule) -> Iterator[Priced]:
     # Past its end a plain K reads as zeros, but one of several runs would start again.
-    if schedule.split_k * schedule.steps * schedule.k > problem.k and any(
-        x.runs and x.runs[x.along_k] for x in problem.operands
-    ):
+    is_past = schedule.split_k * schedule.steps * schedule.k > problem.k
+    if is_past and any(each.in_windows for each in problem.operands):
         return
     if not (staffed := _with_warps(problem, schedule)):
         return
@@ -139,22 +171,26 @@ def _variants(problem: Problem, target: Target, tuning: Tuning, schedule: Schedu
     )
     if schedule.resident > 1 and work <= target.multiprocessors and not tuning.resident:
         return
+    if schedule.consumers > 1 and work <= at_once:
+        return
     schedule = schedule.but(blocks=at_once // 2 * 2 if work > at_once or problem.ragged else None)
-    # A cluster's blocks share the operand that does not lead, so that had better be the larger.
+    # Neighbouring blocks share the operand that does not lead, so that had better be the larger.
     leaders: list[FreeAxis] = ["m", "n"] if schedule.n >= schedule.m else ["n", "m"]
     leading = next((x for x in leaders if _can_pair(problem, schedule, x)), None)
-    for sized in dict.fromkeys(with_rings(problem, target, tuning, schedule)):
+    alone = "m" if problem.ragged or problem.size(leaders[0]) <= schedule.size(leaders[0]) else leaders[0]
+    spare = _most_registers(schedule) - registers
+    for sized in dict.fromkeys(with_rings(problem, target, tuning, schedule, spare)):
         shared = shared_bytes(problem, sized)
         if leading and tuning.cluster != 1:
             yield price(problem, target, sized.but(cluster=2, leading=leading), shared, registers)
         if not leading or tuning.cluster != 2:
-            yield price(problem, target, sized, shared, registers)
+            yield price(problem, target, sized.but(leading=alone), shared, registers)
 
 
 def _can_pair(problem: Problem, schedule: Schedule, leading: FreeAxis) -> bool:
     if leading == "m" and problem.ragged:  # A group's tiles are numbered along n.
         return False
-    return ceil_div(problem.m if leading == "m" else problem.n, schedule.size(leading)) % 2 == 0
+    return ceil_div(problem.size(leading), schedule.size(leading)) % 2 == 0
 
 
 def _with_warps(problem: Problem, schedule: Schedule) -> tuple[Schedule, int] | None:
@@ -162,11 +198,15 @@ def _with_warps(problem: Problem, schedule: Schedule) -> tuple[Schedule, int] | 
     rows, columns = schedule.size(schedule.rows), schedule.size(schedule.columns)
     left = problem.operands[schedule.rows == "n"]
     held = 0 if left.direct else schedule.k * (left.size + problem.arithmetic.factor.bytes) // REGISTER_BYTES
-    for groups in (2, 1) if rows > ROWS[0] else (1,):
+    for groups in (2, 1) if rows > ROWS[0] and schedule.consumers == 1 else (1,):
         staffed = schedule.but(warps=(groups * GROUP_WARPS, 1))
         needed = rows * (columns * (1 + schedule.promotes) + held) // (groups * WARP_GROUP) + BASE_REGISTERS
         # ptxas wants each single instruction to fit in the registers that a thread starts with.
         can_start = columns // 2 + BASE_REGISTERS <= launch_registers(staffed)
-        if can_start and needed <= (role_registers(staffed) or (0, MAX_REGISTERS))[1]:
+        if can_start and needed <= _most_registers(staffed):
             return staffed, needed
     return None
+
+
+def _most_registers(schedule: Schedule) -> int:
+    return (role_registers(schedule) or (0, MAX_REGISTERS))[1]

@@ -10,6 +10,7 @@ from xlab.analysis.indexing_map import indexing_map
 from xlab.cost.hardware import WARP
 from xlab.gpu.elemental import Elements
 from xlab.gpu.hopper_thread import HopperThread
+from xlab.hlo.types import S32
 from xlab.tiles import ops
 from xlab.tiles.lowering import dots, registers, shared
 from xlab.tiles.lowering.registers import Registers
@@ -45,8 +46,16 @@ def lower(code: Elements, kernel: Kernel) -> None:
     values = {block: code.bind("block", thread.block_id, block.extent)}
 
     def state_of(role: ops.Role | None) -> Registers:
-        number, threads = thread.thread_id - (role.first_warp * WARP if role else 0), kernel.threads_in(role)
-        return Registers(code, thread, kernel, threads, number, code.bind("thread", number, threads), values)
+        first, threads, known = as_expr(role.first_warp if role else 0), kernel.threads_in(role), values
+        number = thread.thread_id - first.constant * WARP
+        if role and role.instances > 1:
+            instance = code.bind(
+                "instance", (thread.warp_id() - role.first_warp) // role.warps, role.instances
+            )
+            first, number = first + instance * role.warps, number % threads
+            known = {**values, role.instance: instance}
+        position = code.bind("thread", number, threads)
+        return Registers(code, thread, kernel, threads, first, number, position, known)
 
     def branch(roles: Sequence[ops.Role]) -> None:
         """ptxas moves registers between roles only if they are the branches of one if and else."""
@@ -185,7 +194,10 @@ class _Lowering:
                 if fence:
                     thread.fence_async_proxy()
                 if self.role:
-                    thread.named_barrier(1 + self.role.first_warp // GROUP_WARPS, state.threads)
+                    group = state.first_warp // GROUP_WARPS + 1
+                    thread.named_barrier(
+                        state.scalar(group).resize(S32) if group.terms else group.constant, state.threads
+                    )
                 else:
                     thread.barrier()
             case ops.Wait(slot):
@@ -212,6 +224,6 @@ class _Lowering:
 
     @contextmanager
     def by_one_thread(self, state: Registers) -> Iterator[None]:
-        first = self.role.first_warp if self.role else 0
+        first = state.scalar(state.first_warp).resize(S32)
         with state.code.when(state.thread.warp_id().equals(first)), state.code.when(state.thread.elect()):
             yield

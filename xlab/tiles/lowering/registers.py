@@ -35,6 +35,7 @@ class Registers:
     thread: HopperThread
     kernel: Kernel
     threads: int
+    first_warp: Expr
     #: The thread's number within the role, as a value and as a variable.
     number: Scalar
     position: Expr

@@ -11,6 +11,7 @@ from xlab.tiles.passes.allocation import allocate_shared_memory
 from xlab.tiles.passes.barriers import insert_barriers
 from xlab.tiles.passes.block_order import order_blocks
 from xlab.tiles.passes.layout_assignment import assign_layouts
+from xlab.tiles.passes.ping_pong import alternate_consumers
 from xlab.tiles.passes.software_pipelining import pipeline_loads
 from xlab.tiles.passes.split_k import split_k
 from xlab.tiles.passes.stage_operands import stage_operands
@@ -31,6 +32,7 @@ PASSES: Passes = {
     "assign-layouts": assign_layouts,
     "pipeline": pipeline_loads,
     "specialize-warps": specialize_warps,
+    "ping-pong": alternate_consumers,
     "allocate-shared-memory": allocate_shared_memory,
     "insert-barriers": insert_barriers,
 }

@@ -24,14 +24,16 @@ block must not end while such an arrival is on its way to it, so the producer wa
 CUTLASS's counterpart is its warp-specialised main loop for sm_90.
 """
 
+from collections.abc import Container
 from dataclasses import replace
 
 from xlab.analysis.affine import Expr, Variable, as_expr
 from xlab.analysis.indexing_map import Constraint
 from xlab.cost.hardware import WARP
 from xlab.tiles import ops
+from xlab.tiles.passes.handover import Handover
 from xlab.tiles.passes.main_loop import MainLoop, dot_of
-from xlab.tiles.program import Declaration, Kernel, Mbarriers
+from xlab.tiles.program import Declaration, Kernel
 from xlab.tiles.schedule import GROUP_WARPS, Schedule, role_registers
 
 #: More steps than a block takes in minutes.
@@ -48,34 +50,27 @@ def specialize_warps(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
         taken = Variable("taken", 0, MAX_STEPS)
         first, opening = as_expr(taken), (ops.Let(taken, ops.ZERO),)
         counting = (ops.Let(taken, first + main.steps),)
-    position = first + main.step
-    full = ops.Slot("full", position)
+    position, operands, sides = (
+        first + main.step,
+        Handover("", stages),
+        Handover("side_", schedule.side_stages),
+    )
 
-    sources = {op.result: op.source for op in body if isinstance(op, ops.Load)}
-    writes = [op for op in body if isinstance(op, ops.Write)]
-    new: dict[str, Declaration] = {
-        x.target.ring: replace(kernel.shared(x.target), stages=stages) for x in writes
-    }
-    new |= {"full": Mbarriers(stages, 1), "empty": Mbarriers(stages, warps * schedule.cluster)}
-    producing = [
-        ops.Wait(ops.Slot("empty", position - stages)),
-        ops.Arrive(full, sum(kernel.tiles[each.value].bytes for each in writes)),
-    ]
-    for each in writes:
-        multicast = clustered and schedule.leading not in kernel.tiles[each.value].sizes
-        producing.append(
-            ops.TensorLoad(replace(each.target, position=position), sources[each.value], full, multicast)
-        )
-
-    fetching, epilogue = _side_inputs(kernel, main, schedule, new)
+    shared = [x for x in _fetched(body) if clustered and schedule.leading not in kernel.shared(x).tile.sizes]
+    producing = _filling(kernel, body, operands, position, multicast=shared)
+    new = _rings(kernel, body, operands, warps * schedule.cluster)
+    fetching, epilogue = ops.Ops(), main.after
+    if sides.stages:
+        fetching, epilogue = _side_inputs(kernel, main, sides)
+        new |= _rings(kernel, main.after, sides, warps)
     early, late = _spread(fetching, main, schedule)
 
     def release(position: Expr) -> ops.Arrive:
-        return ops.Arrive(ops.Slot("empty", position), everywhere=clustered)
+        return ops.Arrive(operands.empty(position), everywhere=clustered)
 
-    using = ops.transform(
-        body[body.index(writes[-1]) + 1 :], ops.Slot, lambda x: replace(x, position=position)
-    )
+    full = operands.full(position)
+    loaded = max(n for n, op in enumerate(body, 1) if isinstance(op, ops.Write))
+    using = ops.transform(body[loaded:], ops.Slot, lambda x: replace(x, position=position))
     done = using.index(ops.AwaitDots(0))
     if isinstance(dot.left, ops.Slot) and dot.accumulator:
         previous = ops.When((Constraint(main.step, 1, main.step.high),), (release(position - 1),))
@@ -97,40 +92,56 @@ def specialize_warps(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
     if clustered:
         end, behind = Variable("end", 0, MAX_STEPS), Variable("behind", 0, stages - 1)
         start, late = (ops.Let(end, ops.ZERO),), (*late, ops.Let(end, first + main.steps))
-        tail = (ops.For(behind, (ops.Wait(ops.Slot("empty", as_expr(end) - as_expr(behind) - 1)),)),)
+        tail = (ops.For(behind, (ops.Wait(operands.empty(as_expr(end) - as_expr(behind) - 1)),)),)
     producer = (*opening, *start, *main.rebuilt(placing, (*producing, *early), (*late, *counting)), *tail)
     consumer = (*opening, *main.rebuilt(main.before, inside, (*after, *counting)), *main.last)
     roles = (
-        ops.Role("producer", warps, GROUP_WARPS, producer, few, one_thread=True),
+        ops.Role("producer", warps * schedule.consumers, GROUP_WARPS, producer, few, one_thread=True),
         ops.Role("consumer", 0, warps, consumer, many),
     )
     return [replace(kernel.updated(roles, new), threads=schedule.threads)]
 
 
-def _side_inputs(
-    kernel: Kernel, main: MainLoop, schedule: Schedule, new: dict[str, Declaration]
-) -> tuple[ops.Ops, ops.Ops]:
-    """The producer's part of the epilogue, and the consumer's. Their rings are added to `new`."""
-    if not (stages := schedule.side_stages):
-        return (), main.after
+def _fetched(body: ops.Ops) -> dict[ops.Slot, ops.Access]:
+    """The stages that are written with a tile just as it was loaded, each with its source."""
+    sources = {op.result: op.source for op in ops.walk(body) if isinstance(op, ops.Load)}
+    writes = (op for op in ops.walk(body) if isinstance(op, ops.Write))
+    return {op.target: sources[op.value] for op in writes if op.value in sources}
+
+
+def _rings(kernel: Kernel, body: ops.Ops, ring: Handover, warps: int) -> dict[str, Declaration]:
+    tiles = {each.ring: replace(kernel.shared(each), stages=ring.stages) for each in _fetched(body)}
+    return {**tiles, **ring.mbarriers(warps)}
+
+
+def _filling(
+    kernel: Kernel, body: ops.Ops, ring: Handover, position: Expr, multicast: Container[ops.Slot] = ()
+) -> ops.Ops:
+    """The producer's part of `body`: the copy engine fills a stage with all that it loads."""
+    fetched = _fetched(body)
+    loads = (
+        ops.TensorLoad(replace(slot, position=position), source, ring.full(position), slot in multicast)
+        for slot, source in fetched.items()
+    )
+    return (*ring.claim(position, sum(kernel.tile_of(each).bytes for each in fetched)), *loads)
+
+
+def _side_inputs(kernel: Kernel, main: MainLoop, ring: Handover) -> tuple[ops.Ops, ops.Ops]:
+    """The producer's part of the epilogue, and the consumer's."""
     chunks = next((op for op in main.after if isinstance(op, ops.For)), None)
     body = chunks.body if chunks else main.after
     position = main.round * chunks.variable.extent + as_expr(chunks.variable) if chunks else main.round
-    full, empty = ops.Slot("side_full", position), ops.Slot("side_empty", position)
-    new |= {full.ring: Mbarriers(stages, 1), empty.ring: Mbarriers(stages, schedule.warps[0])}
+    fetching, fetched = _filling(kernel, body, ring, position), _fetched(body)
 
-    sources = {op.result: op.source for op in body if isinstance(op, ops.Load)}
-    writes = [op for op in body if isinstance(op, ops.Write) and op.value in sources]
-    new |= {x.target.ring: replace(kernel.shared(x.target), stages=stages) for x in writes}
-    fetching: ops.Ops = (
-        ops.Wait(replace(empty, position=position - stages)),
-        ops.Arrive(full, sum(kernel.tiles[each.value].bytes for each in writes)),
-        *(ops.TensorLoad(replace(x.target, position=position), sources[x.value], full) for x in writes),
-    )
-    rest = [op for op in body if not isinstance(op, ops.Load) and op not in writes]
+    rest = [x for x in body if not isinstance(x, ops.Load) and getattr(x, "target", None) not in fetched]
     done = next(n for n, op in enumerate(rest) if isinstance(op, ops.AwaitStores))
     computing = ops.transform(tuple(rest[:done]), ops.Slot, lambda x: replace(x, position=position))
-    using: ops.Ops = (ops.Wait(full), *computing, ops.Arrive(empty), *rest[done:])
+    using: ops.Ops = (
+        ops.Wait(ring.full(position)),
+        *computing,
+        ops.Arrive(ring.empty(position)),
+        *rest[done:],
+    )
     if not chunks:
         return fetching, using
     return (replace(chunks, body=fetching),), (replace(chunks, body=using),)
@@ -140,8 +151,9 @@ def _spread(fetching: ops.Ops, main: MainLoop, schedule: Schedule) -> tuple[ops.
     """The fetches that go between the steps, and those left for after them.
 
     The first waits until the producer is a whole ring into its tile, when the last tile's epilogue is over.
+    Where consumers take turns, that epilogue may last until this tile's steps end.
     """
-    room = schedule.steps - schedule.stages
+    room = schedule.steps - schedule.stages if schedule.consumers == 1 else 0
     if not fetching or not (count := min(schedule.side_stages, max(room, 0))):
         return (), fetching
     chunks = fetching[0] if isinstance(fetching[0], ops.For) else None

@@ -93,7 +93,7 @@ class Playback:
         self.held: dict[Stage, Span] = {}
         self._free = {"memory": 0.0, "tensor cores": 0.0}
         self.reads_mask = False
-        self.roles: list[ops.Role | None] = [*(x for x in kernel.body if isinstance(x, ops.Role))] or [None]
+        self.roles = kernel.roles
         self.cut = self._play()
 
     def _play(self) -> float | None:
