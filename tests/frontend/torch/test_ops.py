@@ -86,7 +86,7 @@ FAMILIES = {
         i.to(torch.uint8); b.half(); torch.complex(x, v).abs(); (torch.complex(x, y).conj() * 2j).real
         torch.copysign(x, odd); torch.fmax(odd, v); torch.fmin(v, odd); odd.signbit(); j.signbit()
         x.round(decimals=1); torch.lerp(x, y, 0.3); odd.nan_to_num(); none + v; x.view(torch.int32)
-        x.view(torch.int16)
+        x.view(torch.int16); gradient(lambda x: (x * (1 + 2j) / 3j).exp().real, x)
     """,
     "reductions": [
         f"torch.{name}({x})" for name in REDUCTIONS.split() for x in ("odd, 1", "j, 0", "u, 0", "s, 0")

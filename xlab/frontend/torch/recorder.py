@@ -84,6 +84,9 @@ class Recorder(TorchDispatchMode):
             self._source = self.places.now(op._opname)
         if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default) and not is_fake(args[0]):
             return self._literal(args[0])
+        if op is aten._conj.default and isinstance(args[0], complex):  # The gradient of `x * 1j` has this.
+            with self:
+                return torch.full((), args[0].conjugate(), dtype=torch.complex128, device="cpu")
         if op in COMPOSITES or (not _lowering(op) and op._can_decompose()):
             with self:
                 return COMPOSITES.get(op, op.decompose)(*args, **kwargs)
