@@ -102,6 +102,14 @@ def test_symbolic_shapes_are_refused_in_plain_words():
             read(*arguments)
 
 
+def test_a_call_gives_symbolic_shapes_their_sizes():
+    shape, x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2*n"), "float32"), np.arange(6, dtype="f")
+    exported = jax.export.export(jax.jit(lambda x: x.reshape(2, -1).mean(1)), platforms=["cuda"])(shape)
+    assert list(xlab.evaluate(xlab.trace(exported.call, x), x)) == [1, 4]
+    with pytest.raises(xlab.InvalidInputError, match="remainder"):
+        xlab.trace(exported.call, x[:5])
+
+
 def test_a_proto_that_xla_refuses_gives_its_reason():
     proto = xlab.explore("x = s32[] parameter(0)\nc = s32[] constant(77)\ny = s32[] add(x, c)").ir(
         "hlo_serialized"

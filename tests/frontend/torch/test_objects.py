@@ -48,7 +48,10 @@ def test_a_step_may_assign_to_a_weights_data():
         xlab.trace(lambda x: setattr(model.weight, "data", x), x)
     with pytest.raises(xlab.UnsupportedError, match=r"makes Linear\.weight anew"):
         xlab.trace(lambda x: model.double()(x.double()), x)
-    assert model.weight.dtype is torch.float32
+    model.bias.register_post_accumulate_grad_hook(lambda bias: setattr(bias, "data", bias - bias.grad))
+    with pytest.raises(xlab.UnsupportedError, match="a hook"):
+        xlab.trace(lambda x: model(x).sum().backward(), x)
+    close(model.state_dict(), eager.state_dict())
 
 
 def test_a_cache_grows_by_a_call_and_not_by_a_trace():
@@ -56,9 +59,9 @@ def test_a_cache_grows_by_a_call_and_not_by_a_trace():
     model = transformers.LlamaModel(transformers.LlamaConfig(vocab_size=9, **sizes)).requires_grad_(False)
     cache, token = model(torch.tensor([[1, 2, 3]])).past_key_values, torch.tensor([[4]])
     eager = copy.deepcopy(cache)
-    run = traced(lambda x: model(x, past_key_values=cache)[0], token)
+    run = traced(lambda x: model(x, None, None, cache)[0], token)
     close(cache.layers[0].keys, eager.layers[0].keys, 0)
-    close(run(token), model(token, past_key_values=eager)[0])
+    close(run(token), model(token, None, None, eager)[0])
     close(cache.layers[0].keys, eager.layers[0].keys)
     with pytest.raises(xlab.InvalidInputError, match=r"cache\.layers\[0\]\.keys"):
         run(token)

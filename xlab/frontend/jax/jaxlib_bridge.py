@@ -165,10 +165,17 @@ def _is_arange(value: Any) -> bool:
 
 def lowered_to_text(lowered: Any, largest_constant: int) -> tuple[str, list[np.ndarray]]:
     """A lowered function as HLO text, and the constants of more elements, which become `CAPTURED` calls."""
+    from jax._src.interpreters.mlir import refine_polymorphic_shapes
     from jaxlib.mlir import ir
     from jaxlib.mlir.dialects import stablehlo
 
-    module = lowered.compiler_ir("stablehlo").operation.clone()  # JAX caches the original.
+    whole, shapes = lowered.compiler_ir("stablehlo"), lowered._lowering.compile_args.get("shape_poly_state")
+    if shapes and shapes.uses_dim_vars:  # It calls an export with symbolic shapes, and gives them sizes.
+        try:
+            whole = refine_polymorphic_shapes(whole)
+        except ValueError as error:
+            raise InvalidInputError(f"the sizes do not fit the export: {error.__cause__}") from None
+    module = whole.operation.clone()  # JAX caches the original.
     constants: list[Any] = []
 
     def collect(operation: Any) -> Any:

@@ -99,6 +99,8 @@ def _lower(
         raise InvalidInputError(
             f"trace takes a function, got {type(function).__name__}. For a file, use load"
         )
+    if isinstance(function, jax.stages.Compiled):
+        raise InvalidInputError("XLA has compiled this already. Give the function, or what its lower() gives")
     jitted = jaxlib_bridge.unwrap_jit(function)
     positions = _positions("static_argnums", static_argnums, len(args))
     positions += [each % len(args) for each in jitted.static_argnums if -len(args) <= each < len(args)]

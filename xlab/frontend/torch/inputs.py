@@ -33,6 +33,8 @@ class Input:
     parameter: Value
     order: list[int]
     fetch: Callable[[], torch.Tensor] | None
+    #: The real tensor's memory.
+    data: torch.Tensor
 
 
 class Inputs:
@@ -54,10 +56,10 @@ class Inputs:
         order, shape = memory_order(real), shape_of(real)
         with _disable_current_modes():
             meta = torch.empty_permuted(real.shape, order, dtype=real.dtype, device="meta")
-            fake = FakeTensor(self._fake_mode, meta, device or real.device)
+            fake, data = FakeTensor(self._fake_mode, meta, device or real.device), real.detach()
         parameter = Value(ops.Parameter(len(self.all), shape.with_sizes(shape.sizes[axis] for axis in order)))
         self._memory.write(fake, parameter.transpose(inverse(order)))
-        self.all.append(added := Input(name, real, fake, parameter, order, fetch))
+        self.all.append(added := Input(name, real, fake, parameter, order, fetch, data))
         return added
 
     def stand_in(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -21,6 +21,7 @@ ABSENT: Any = type("Absent", (), {"__slots__": (), "__repr__": lambda _: "not th
 _DEEPEST = 5
 #: A longer list or dict is a data set or a vocabulary, and no part of a model.
 _LONGEST = 4096
+_CONTAINERS = (dict, list, tuple)
 _PLAIN = (bool, int, float, str, type(None))
 _TABLES = ("_parameters", "_buffers", "_modules")
 _HOOKS = vars(nn.Module()).keys() - {"training", *_TABLES}
@@ -95,12 +96,12 @@ class Snapshot:
 
 
 def table_of(holder: Any) -> Any:
-    return holder if isinstance(holder, dict | list | tuple) else vars(holder)
+    return holder if isinstance(holder, _CONTAINERS) else getattr(holder, "__dict__", {})
 
 
 def is_holder(value: Any) -> bool:
     """Modules and optimizers are left out, since each has a snapshot of its own."""
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, _CONTAINERS):
         return len(value) <= _LONGEST
     is_apart = callable(value) or isinstance(value, ModuleType | torch.Tensor | torch.optim.Optimizer)
     return hasattr(value, "__dict__") and not is_apart

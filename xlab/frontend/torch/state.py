@@ -69,9 +69,14 @@ class State:
             ):
                 yield
         finally:
+            lost = self._restore_data()
             self._restore_gradients()
             self._restore_objects()
             has_new_state = [self._restore_optimizer(each) for each in self.optimizers]
+        if lost:
+            raise UnsupportedError(
+                "a hook of the backward pass assigns to a tensor's data. Change it in place"
+            )
         for each in self.changes:
             if isinstance(each.new, nn.Parameter):
                 raise UnsupportedError(f"the program makes {each.path.name} anew. Do that before tracing")
@@ -129,6 +134,13 @@ class State:
                 for key, value in group.items()
                 if isinstance(value, float | tuple)
             ]
+
+    def _restore_data(self) -> bool:
+        """Whether a weight was given a fake tensor's memory. `overrides.py` does not see into `backward`."""
+        lost = [x for x in self._inputs.bound() if x.real.is_meta and not x.data.is_meta]
+        for each in lost:
+            each.real.data = each.data
+        return bool(lost)
 
     def _restore_gradients(self) -> None:
         stand_ins = {id(each.fake) for each in self._inputs.all if not self._inputs.is_written(each)}

@@ -86,7 +86,7 @@ def _as_after(changes: Sequence[Change]) -> Iterator[None]:
             blank = [
                 torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in tensors
             ]
-            each.path.set(rebuild(blank))
+            _assign(each, rebuild, (), *blank)
         yield
     finally:
         for each in changes:
@@ -230,7 +230,7 @@ def _donation(call: TorchCall) -> Attributes:
 
 
 def _assign(change: Change, rebuild: Callable[..., Any], inputs: Sequence[Any], *new: torch.Tensor) -> None:
-    change.path.set(rebuild(new))
+    change.path.set(rebuild(new) if new else change.new)
 
 
 def _set_gradient(tensor: torch.Tensor, inputs: Sequence[Any], new: torch.Tensor) -> None:
