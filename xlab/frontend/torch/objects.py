@@ -33,9 +33,14 @@ class Path:
     root: Any
     keys: tuple[Any, ...] = ()
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it always leads to the same table: the root's own, or a module's of weights or children."""
+        return all(key in _TABLES for key in self.keys)
+
     def down(self, holder: Any, key: Any) -> "Path":
         """To an entry of `holder`, which this leads to."""
-        is_attribute = table_of(holder) is not holder or self.keys[-1:] in [(each,) for each in _TABLES]
+        is_attribute = table_of(holder) is not holder or (bool(self.keys) and self.is_fixed)
         shown = repr(key) if isinstance(key, _PLAIN) else type(key).__name__
         step = f"[{shown}]" if not is_attribute else "" if key in _TABLES else f".{key}"
         return Path(self.name + step, self.root, (*self.keys, key))

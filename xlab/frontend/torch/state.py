@@ -6,7 +6,7 @@ objects becomes a check, which each call makes first.
 """
 
 import reprlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, ItemsView, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -108,12 +108,13 @@ class State:
         if not repeats:
             checks += [partial(_check_form, x.path, x.old) for x in self.reshaping()]
         changed = {each.path.name for each in self.changes}
+        tables = []
         for snapshot in self._snapshots:
             is_model = isinstance(snapshot.root.root, nn.Module) and self._is_bound(snapshot)
             for path, constants in snapshot.constants() if is_model or self._is_used(snapshot) else ():
                 kept = {k: x for k, x in constants.items() if path.down(path.get(), k).name not in changed}
-                checks.append(partial(_check_constants, path, kept))
-        return checks
+                tables.append((path, kept.items(), table_of(path.get()).items() if path.is_fixed else None))
+        return [*checks, partial(_check_constants, tables)]
 
     def reshaping(self) -> list[Change]:
         """The changes that do more than put one tensor in another's place."""
@@ -193,10 +194,12 @@ def _fetch(paths: Sequence[Path], only: torch.Tensor | None) -> torch.Tensor:
     return tensor
 
 
-def _check_constants(path: Path, traced: Mapping[Any, Any]) -> None:
-    if not traced.items() <= table_of(holder := path.get()).items():
-        for key, value in traced.items():
-            _check_form(path.down(holder, key), value)
+def _check_constants(tables: Sequence[tuple[Path, ItemsView[Any, Any], ItemsView[Any, Any] | None]]) -> None:
+    """Each has its constants as they were traced, and a live view of the table if that is fixed."""
+    for path, traced, live in tables:
+        if not traced <= (live or table_of(path.get()).items()):
+            for key, value in traced:
+                _check_form(path.down(path.get(), key), value)
 
 
 def _check_form(path: Path, traced: Any) -> None:
