@@ -12,17 +12,17 @@ from xlab.tiles.program import Mbarriers
 class Handover:
     """Each stage has two mbarriers, whose names start with `prefix`.
 
-    `full` completes when the stage's bytes have landed, and `empty` when every warp is done with it.
+    `full` completes when the stage's bytes have landed, and `empty` when every warp is done with it. A stage
+    that is filled only once needs no `empty`.
     """
 
     prefix: str
     stages: int
+    is_reused: bool = True
 
     def mbarriers(self, warps: int) -> dict[str, Mbarriers]:
-        return {
-            f"{self.prefix}full": Mbarriers(self.stages, 1),
-            f"{self.prefix}empty": Mbarriers(self.stages, warps),
-        }
+        arrivals = {"full": 1, "empty": warps} if self.is_reused else {"full": 1}
+        return {self.prefix + name: Mbarriers(self.stages, count) for name, count in arrivals.items()}
 
     def full(self, position: Expr) -> ops.Slot:
         return ops.Slot(f"{self.prefix}full", position)
@@ -32,4 +32,5 @@ class Handover:
 
     def claim(self, position: Expr, size: int) -> Sequence[ops.Op]:
         """The producer waits until the stage's last tile is let go, and announces the next one's bytes."""
-        return ops.Wait(self.empty(position - self.stages)), ops.Arrive(self.full(position), size)
+        waiting = [ops.Wait(self.empty(position - self.stages))] if self.is_reused else []
+        return [*waiting, ops.Arrive(self.full(position), size)]

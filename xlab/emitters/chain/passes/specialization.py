@@ -18,9 +18,10 @@ another has the tensor cores.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from xlab.analysis.affine import Variable, as_expr
+from xlab.analysis.affine import Expr, Variable, as_expr
 from xlab.emitters.chain.plan import ChainPlan
 from xlab.tiles import ops
+from xlab.tiles.passes.handover import Handover
 from xlab.tiles.program import Declaration, Kernel, Mbarriers, Shared
 from xlab.tiles.schedule import GROUP_WARPS, role_registers
 
@@ -34,11 +35,9 @@ def specialize_warps(kernel: Kernel, plan: ChainPlan) -> list[Kernel]:
     roles, warps = _Roles(kernel, schedule.stages), schedule.warps[0]
     new: dict[str, Declaration] = {}
     for name in roles.loaded:
-        stages = schedule.stages if roles.leader(name) in roles.counts else 1
-        new[f"{name}_tiles"] = replace(kernel.all(Shared)[f"{name}_tiles"], stages=stages)
-        new[f"{roles.leader(name)}_full"] = Mbarriers(stages, 1)
-        if name in roles.counts:
-            new[f"{name}_empty"] = Mbarriers(stages, warps)
+        ring = roles.handover(name)
+        new[f"{name}_tiles"] = replace(kernel.all(Shared)[f"{name}_tiles"], stages=ring.stages)
+        new |= ring.mbarriers(warps)
     for vote in (op for op in ops.walk(kernel.body) if isinstance(op, ops.Vote)):
         new[f"{vote.target.ring}_cast"] = Mbarriers(1, warps)
     counting = [ops.Let(each, ops.ZERO) for each in roles.counts.values()]
@@ -75,8 +74,15 @@ class _Roles:
     def leader(self, name: str) -> str:
         return self.group(name)[0]
 
-    def slot(self, name: str, kind: str, shift: int = 0) -> ops.Slot:
-        return ops.Slot(f"{name}_{kind}", as_expr(self.counts.get(self.leader(name), 0)) + shift)
+    def handover(self, name: str) -> Handover:
+        is_reused = self.leader(name) in self.counts
+        return Handover(f"{self.leader(name)}_", self.stages if is_reused else 1, is_reused)
+
+    def position(self, name: str) -> Expr:
+        return as_expr(self.counts.get(self.leader(name), 0))
+
+    def stage(self, name: str) -> ops.Slot:
+        return ops.Slot(f"{name}_tiles", self.position(name))
 
     def advance(self, name: str) -> list[ops.Op]:
         return [ops.Let(self.counts[name], as_expr(self.counts[name]) + 1)] if name in self.counts else []
@@ -86,12 +92,10 @@ class _Roles:
         for op in body:
             match op:
                 case ops.Load(name, source):
-                    group, full = self.group(name), self.slot(self.leader(name), "full")
-                    if name in self.counts:
-                        found.append(ops.Wait(self.slot(name, "empty", -self.stages)))
+                    group, ring, position = self.group(name), self.handover(name), self.position(name)
                     if name == group[0]:
-                        found.append(ops.Arrive(full, sum(self.kernel.tiles[x].bytes for x in group)))
-                    found.append(ops.TensorLoad(self.slot(name, "tiles"), source, full))
+                        found += ring.claim(position, sum(self.kernel.tiles[x].bytes for x in group))
+                    found.append(ops.TensorLoad(self.stage(name), source, ring.full(position)))
                     found += self.advance(group[0]) if name == group[-1] else []
                 case ops.For() | ops.When() if inside := self.producer(op.body):
                     found.append(replace(op, body=inside))
@@ -117,11 +121,12 @@ class _Roles:
 
     def guarded(self, body: ops.Ops, name: str) -> ops.Ops:
         """What follows a load, with a wait before the tile's first use, and its release after the last."""
-        staged = {ops.Slot(f"{each}_tiles"): self.slot(each, "tiles") for each in self.group(name)}
+        staged = {ops.Slot(f"{each}_tiles"): self.stage(each) for each in self.group(name)}
         slots = ([slot for x in ops.walk([op]) for slot in ops.pieces(x, ops.Slot)] for op in body)
         uses = [number for number, each in enumerate(slots) if not staged.keys().isdisjoint(each)]
-        waiting = ops.Wait(self.slot(name, "full"))
-        if name not in self.counts:
+        ring, position = self.handover(name), self.position(name)
+        waiting = ops.Wait(ring.full(position))
+        if not ring.is_reused:
             return (*body[: uses[0]], waiting, *body[uses[0] :])
         if all(isinstance(body[n], ops.When) for n in uses):  # A step's branches, of which one is taken.
             return tuple(
@@ -133,5 +138,5 @@ class _Roles:
             read = {ops.result_of(body[n]) for n in uses}
             done = max(n for n, op in enumerate(body) if not read.isdisjoint(ops.operands_of(op)))
         using = ops.transform(body[uses[0] : done + 1], ops.Slot, lambda x: staged.get(x, x))
-        release = (ops.Arrive(self.slot(name, "empty")), *self.advance(name))
+        release = (ops.Arrive(ring.empty(position)), *self.advance(name))
         return (*body[: uses[0]], waiting, *using, *release, *body[done + 1 :])
