@@ -97,6 +97,7 @@ def test_threads_end_their_reads_before_the_copy_engine_may_overwrite_a_tile():
     """The simulator cannot see this race, in which a GPU gave one row in a hundred another tile's bias."""
     shapes = (jax.ShapeDtypeStruct(each, bf16) for each in ((8192, 128), (8192, 128), (8192,)))
     c = xlab.explore(lambda x, y, bias: (x @ y.T + bias).argmin(1), *shapes)
+    c = c.what_if(tuning={c.kernels[-1]: {"tile": "128x64x128"}})  # A step's bias is then one whole line.
     releases = [
         x for x in str(c.kernels[-1].steps[-1].after).splitlines() if "arrive(" in x and "_empty" in x
     ]
