@@ -42,10 +42,15 @@ class IndexingMap:
     variables: frozenset[Variable]
     symbols: tuple[Variable, ...]
     size: int
+    #: How many elements it reads for one point: its symbols are the counters of a serial loop.
+    trips: int
 
     def then(self, second: IndexingMap) -> IndexingMap:
         """This map followed by `second`, whose dimensions are this one's results."""
         return _compose(self, second)
+
+    def depends_on(self, x: Expr) -> bool:
+        return not self.variables.isdisjoint(x.variables)
 
     def substitute(self, values: Mapping[Variable, Expr]) -> IndexingMap:
         if self.variables.isdisjoint(values):
@@ -100,8 +105,9 @@ def indexing_map(
         parts = [*results, *(each.expr for each in constraints)]
         variables = frozenset().union(*[each.variables for each in parts])
         size, is_empty = sum([each.size for each in parts]), _NEVER in constraints
+        trips = math.prod([each.extent for each in _symbols_in(variables)])
         made = IndexingMap(
-            dimensions, results, constraints, is_empty, variables, _symbols_in(variables), size
+            dimensions, results, constraints, is_empty, variables, _symbols_in(variables), size, trips
         )
         with _INTERNING:
             found = _INTERNED.setdefault(key, made)

@@ -6,7 +6,6 @@ access once, so a kernel that holds `e` computes each of its elements twice, but
 lanes share. `work.py` counts what that costs.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -67,10 +66,10 @@ def follow(
     for node in reversed(region.members):
         if not (maps := at[node.id]):
             continue
-        limit = allowed if len(maps) > _MANY_INDICES else MAX_ACCESSES
-        if (count := count + len(maps)) > limit and len(maps) > 1:
+        count += (indices := len(maps))
+        if indices > 1 and count > (limit := allowed if indices > _MANY_INDICES else MAX_ACCESSES):
             raise Refused(_too_much_code(node, count, limit))
-        if hero and (own := hero(node, maps)):
+        if hero and not node.is_plain and (own := hero(node, maps)):
             for operand in node.operands:
                 # An initial value has only the leading axes of the arrays, if any.
                 at[operand][indexing_map((), own.results[: len(region.graph[operand].sizes)])] = None
@@ -85,11 +84,6 @@ def follow(
                 if not reached.is_empty:
                     at[operand][reached] = None
     return at
-
-
-def trips(each: IndexingMap) -> int:
-    """How many elements a map reads for one point: its symbols are the counters of a serial loop."""
-    return math.prod(symbol.extent for symbol in each.symbols) if each.symbols else 1
 
 
 def vector_width(region: Region, elements: int) -> int:

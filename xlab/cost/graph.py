@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from operator import attrgetter
 
 from xlab.analysis.indexing import index_sizes, operand_map
@@ -22,7 +23,9 @@ from xlab.record.decisions import Refusal
 #: A longer scan has a kernel to itself.
 MAX_SCANNED_ROW = 4096
 
-_position, _kind = attrgetter("position"), attrgetter("kind")
+_PLAIN = (ops.Broadcast, ops.Reshape, ops.Bitcast, ops.Constant, ops.Iota)
+
+_id, _position, _kind = attrgetter("id"), attrgetter("position"), attrgetter("kind")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,11 @@ class Node:
     @cached_property
     def refusal(self) -> Refusal | None:
         return why_not_emittable(self.graph.computations, self.graph.computation, self.instruction)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether every emitter can compute it, and none is chosen or shaped by it."""
+        return (self.op.is_elementwise or isinstance(self.op, _PLAIN)) and not self.refusal
 
     @cached_property
     def slots(self) -> float:
@@ -142,6 +150,11 @@ class Region:
         ids = self.ids
         self.inputs = [graph[id] for id in dict.fromkeys([*self._wiring, *self._written]) if id not in ids]
 
+    @cached_property
+    def notable(self) -> list[Node]:
+        """The few members that are not plain. Emitters and libraries look for their work among these."""
+        return [node for node in self.members if not node.is_plain]
+
     @property
     def arguments(self) -> list[int]:
         """What a kernel's arguments hold, by id. A fused computation's parameters go by their numbers."""
@@ -158,7 +171,7 @@ class Region:
 
     def structure(self) -> Hashable:
         """Equal for regions of one graph that get the same plan, as those of a model's layers do."""
-        place = {node.id: n for n, node in enumerate(self.members + self.inputs)}.__getitem__
+        place = dict(zip(map(_id, self.members + self.inputs), count(), strict=False)).__getitem__
         return (*map(_kind, self.members), None, *map(place, self._wiring), None, *map(place, self._written))
 
     def behind_reshapes(self, id: int) -> int:

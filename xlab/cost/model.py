@@ -9,8 +9,6 @@ The rates are the target's, which `xlab.calibrate` measures. `benchmarks/model_a
 whole predicts the clock.
 """
 
-from dataclasses import replace
-
 from xlab.cost.targets import Target
 from xlab.record.plans import Launch, Work
 
@@ -85,7 +83,7 @@ def predict_library_us(work: Work, flops_per_us: float, target: Target, split_k:
 
 def soft_maximum(sharpness: float, *times: float) -> float:
     """The sum of the times if `sharpness` is 1, and ever nearer the longest as it grows."""
-    return sum(each**sharpness for each in times) ** (1 / sharpness)
+    return sum([each**sharpness for each in times]) ** (1 / sharpness)
 
 
 def resident_blocks(threads: int, shared_bytes: int, registers: int, target: Target) -> int:
@@ -101,10 +99,12 @@ def resident_blocks(threads: int, shared_bytes: int, registers: int, target: Tar
 
 def add_work(first: Work, second: Work) -> Work:
     """The bytes and slots of both. The rest is the first's."""
-    return replace(
-        first,
+    return Work(
         bytes_read=first.bytes_read + second.bytes_read,
         bytes_written=first.bytes_written + second.bytes_written,
         cached_bytes=first.cached_bytes + second.cached_bytes,
         operations=first.operations + second.operations,
+        matrix_flops=first.matrix_flops,
+        recomputation=first.recomputation,
+        serial_steps=first.serial_steps,
     )

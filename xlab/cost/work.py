@@ -8,7 +8,6 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ import numpy as np
 
 from xlab.analysis.affine import Expr, Runtime, Variable, linearize
 from xlab.analysis.indexing_map import IndexingMap
-from xlab.cost.accesses import UNROLLED_TRIPS, Accesses, trips
+from xlab.cost.accesses import UNROLLED_TRIPS, Accesses
 from xlab.cost.graph import Region
 from xlab.cost.hardware import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP
 from xlab.cost.spacing import Spacing
@@ -36,8 +35,7 @@ _SLOTS_A_CLOCK = 4 * WARP
 Warp = tuple[tuple[Expr, int], ...]
 
 
-@dataclass(frozen=True)
-class Traversal:
+class Traversal(NamedTuple):
     """How an emitter walks its space: how often it evaluates a map, and what a warp touches at once.
 
     `unshared` is the part of one instruction's accesses that a thread's lanes do not have in common.
@@ -57,7 +55,7 @@ class _Footprint(NamedTuple):
     #: Bytes fetched for each byte wanted.
     waste: float
     #: Equal for reads so close together that the multiprocessor's own cache serves all but the first.
-    line: Hashable
+    line: Expr
 
 
 def count_work(
@@ -67,39 +65,43 @@ def count_work(
     operations, recomputation = _arithmetic(region, at, traversal, heroes or {})
     read = cached = 0.0
     steps = 1 if region.inputs else 0
-    spacing = Spacing(region) if any(isinstance(x.op, ops.Gather) for x in region.members) else None
+    spacing = Spacing(region) if any(isinstance(x.op, ops.Gather) for x in region.notable) else None
+    loops = False
     for node in region.inputs:
         shape = node.leaves[0]
+        sizes, width, whole = shape.sizes, shape.element_type.bytes, shape.bytes
         touched = requested = 0.0
         lines = set()
         for each in at[node.id]:
             loads = traversal.evaluations(each) * _repeats(each)
-            footprint = _footprint(spacing.resolved(each) if spacing else each, shape, traversal.warp(each))
-            touched += footprint.distinct_elements * shape.element_type.bytes * footprint.waste
+            index = spacing.resolved(each) if spacing else each
+            footprint = _footprint(index, sizes, width, traversal.warp(each))
+            touched += footprint.distinct_elements * width * footprint.waste
             if footprint.line not in lines:
                 lines.add(footprint.line)
                 # The `loads` of a concatenate's branch already count only its part of the space.
-                share = 1 if _repeats(each) < 1 else _coverage(each)
+                share = _coverage(each) if each.constraints and _repeats(each) >= 1 else 1
                 requested += loads * footprint.cache_bytes_per_load * share
             # A load takes a slot, and each term of its address half of one. A whole vector pays once.
             operations += loads * (1 + each.size / 2) / (traversal.vector if footprint.waste == 1 else 1)
-            steps = max(steps, trips(each) // _LOOP_LOADS_IN_FLIGHT)
-        touched = min(touched, shape.bytes)
+            if each.trips > 1:
+                loops, steps = True, max(steps, each.trips // _LOOP_LOADS_IN_FLIGHT)
+        touched = min(touched, whole)
         read += touched
         # A multiprocessor's own cache is about as large as its shared memory, and keeps a small input.
-        if shape.bytes > region.target.shared_bytes_per_block:
+        if whole > region.target.shared_bytes_per_block:
             cached += max(requested - touched, 0)
     for node in region.outputs:
         for each in itertools.islice(at[node.id], 1):  # The first is the index that it is written at.
             shape = node.leaves[0]
-            footprint = _footprint(each, shape, traversal.warp(each))
+            footprint = _footprint(each, shape.sizes, shape.element_type.bytes, traversal.warp(each))
             cached += max(shape.elements * footprint.cache_bytes_per_load - shape.bytes, 0)
     return Work(
         bytes_read=int(read),
         bytes_written=region.bytes_written,
         cached_bytes=int(cached),
         # The cache works beside the arithmetic, so the busier of the two counts.
-        operations=max(operations, _line_slots(region, at, traversal)),
+        operations=max(operations, _line_slots(region, at, traversal)) if loops else operations,
         recomputation=recomputation,
         serial_steps=steps,
     )
@@ -114,7 +116,7 @@ def _line_slots(region: Region, at: Accesses, traversal: Traversal) -> float:
     for node in region.inputs:
         loads: dict[Hashable, float] = {}  # Accesses that load the same vector share the load.
         for each in at[node.id]:
-            if 1 < trips(each) <= UNROLLED_TRIPS:
+            if 1 < each.trips <= UNROLLED_TRIPS:
                 axis, count = traversal.warp(each)[0]
                 pieces, lines = _vector_loads(each, node.leaves[0], axis, count, traversal.vector)
                 # Threads past a short run's end start it again, in turns of the cache of their own.
@@ -148,36 +150,38 @@ def _arithmetic(
     for node in region.members:
         if node.slots and node.id not in heroes:
             once += node.slots * node.elements
-            unshared = traversal.unshared(at[node.id])
-            for each in at[node.id]:
+            unshared = traversal.unshared(maps) if len(maps := at[node.id]) > 1 else 1
+            for each in maps:
                 slots[each] += node.slots * unshared
     operations += sum(n * traversal.evaluations(each) * _repeats(each) for each, n in slots.items())
     return operations, max(operations / once, 1) if once else 1
 
 
 @lru_cache(maxsize=1 << 14)
-def _footprint(each: IndexingMap, shape: Shape, warp: Warp) -> _Footprint:
-    by_axis = (_distinct(x, size) for x, size in zip(each.results, shape.sizes, strict=True))
+def _footprint(each: IndexingMap, sizes: tuple[int, ...], width: int, warp: Warp) -> _Footprint:
+    by_axis = (_distinct(x, size) for x, size in zip(each.results, sizes, strict=True))
     distinct = min(math.prod(by_axis), math.prod(v.extent for v in each.variables))
     counts = {x.atom: min(n, x.atom.extent) for x, n in warp if isinstance(x.atom, Variable)}
-    if trips(each) <= UNROLLED_TRIPS:
+    if each.trips <= UNROLLED_TRIPS:
         counts |= {symbol: symbol.extent for symbol in each.symbols}
-    address = linearize(each.results, shape.sizes)
-    addresses = _sample(address, counts) * shape.element_type.bytes
-    wanted = len(np.unique(addresses)) * shape.element_type.bytes
-    fetched = len(np.unique(addresses // SECTOR_BYTES)) * SECTOR_BYTES
+    address = linearize(each.results, sizes)
+    sampled = _sample(address, counts) * width
+    addresses = set(sampled.ravel().tolist())
+    wanted = len(addresses) * width
+    fetched = len({x // SECTOR_BYTES for x in addresses}) * SECTOR_BYTES
     # One sector more than the bytes wanted is a ragged edge, which the next warp uses up.
     fetched = wanted if fetched <= wanted + SECTOR_BYTES else fetched
-    asked = len(np.unique(addresses // LINE_BYTES)) * LINE_BYTES if fetched >= 2 * wanted else fetched
-    line = address.terms, address.constant // WARP
-    return _Footprint(distinct, asked / addresses.size, fetched / wanted, line)
+    asked = len({x // LINE_BYTES for x in addresses}) * LINE_BYTES if fetched >= 2 * wanted else fetched
+    line = address - address.constant % WARP
+    return _Footprint(distinct, asked / sampled.size, fetched / wanted, line)
 
 
+@lru_cache(maxsize=1 << 14)
 def _repeats(each: IndexingMap) -> float:
     """How often a map is evaluated at one point. A small domain is one branch of a wide concatenate."""
     if each.constraints and (part := _coverage(each)) < 1 / SELECTED_OPERANDS and not each.symbols:
         return part
-    return trips(each)
+    return each.trips
 
 
 def _coverage(each: IndexingMap) -> float:

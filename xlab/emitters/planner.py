@@ -161,7 +161,7 @@ def _launchable(found: Plan | None, region: Region) -> Plan | None:
 
 
 def _refuse_outright(region: Region) -> Refusal | None:
-    for node in region.members:
+    for node in region.notable:
         if node.refusal and not library_for(node) and not grouped_product(node):
             return node.refusal
         in_row = node.fold and not any(isinstance(each.op, TERMINAL) for each in region.outputs)
@@ -182,7 +182,7 @@ def _refuse_outright(region: Region) -> Refusal | None:
 def _plan_whole_or_in_parts(region: Region, tuning: Tuning) -> Plan | Refusal:
     """A fusion whose outputs share nothing may be a batch, as horizontal fusion makes them."""
     whole = plan(region, tuning)
-    if isinstance(whole, Refusal) and any(map(is_tiled, region.members)):
+    if isinstance(whole, Refusal) and any(map(is_tiled, region.notable)):
         # The fusion exists, and a serial loop can compute any product.
         whole = plan(region, tuning, [each for each in EMITTERS if not each.is_for_products])
     if len(region.outputs) == 1 or len(regions := independent_parts(region)) == 1:

@@ -82,7 +82,7 @@ class Reductions(NamedTuple):
 
 
 def find_reductions(region: Region) -> Reductions | None:
-    folds = {node: node.fold for node in region.members if node.fold and node.fold.reduced > 1}
+    folds = {node: node.fold for node in region.notable if node.fold and node.fold.reduced > 1}
     if not folds:
         return None
     long = [node for node in folds if not can_be_serial(node)]
@@ -166,9 +166,9 @@ def hero_slots(region: Region, domain: Domain) -> dict[int, float]:
     return {x.id: x.slots * x.elements * (SCAN_COMBINES if isinstance(x.op, ops.Scan) else 1) for x in nodes}
 
 
-def value_bytes(region: Region, heroes: Collection[Placed]) -> list[int]:
+def value_bytes(region: Region, heroes: Collection[Placed]) -> tuple[int, ...]:
     """The width of each value that these heroes accumulate."""
-    return [leaf.element_type.bytes for each in heroes for leaf in region.graph[each.id].leaves]
+    return tuple([leaf.element_type.bytes for each in heroes for leaf in region.graph[each.id].leaves])
 
 
 def _matrices(region: Region, kept: int, reduced: int) -> tuple[int, ...]:
@@ -200,12 +200,13 @@ def _order(
     region: Region, heroes: Collection[int], row_heroes: Collection[int], column_heroes: Collection[int]
 ) -> tuple[dict[int, int], dict[int, int]]:
     """The first walk in which each value can be had, and a column hero that it waits for, if any."""
-    walk = dict.fromkeys((node.id for node in region.inputs), 0)
+    walk = {node.id: 0 for node in region.inputs}
     after_column: dict[int, int] = {}
     for node in region.members:
         latest = 0
         for operand in node.operands:
-            latest = max(latest, walk[operand])
+            if walk[operand] > latest:
+                latest = walk[operand]
             if operand in after_column:
                 if node.id in heroes:
                     raise Refused(_not_finished(region.graph[after_column[operand]], node))

@@ -1,6 +1,6 @@
 """Element types: what one entry of an array is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import ml_dtypes
@@ -19,11 +19,11 @@ class ElementType:
     kind: Kind
     bits: int
     dtype: np.dtype
+    #: In memory. Types narrower than a byte take a whole one, as they do in NumPy.
+    bytes: int = field(init=False)
 
-    @property
-    def bytes(self) -> int:
-        """Bytes in memory. Types narrower than a byte take a whole one, as they do in NumPy."""
-        return self.dtype.itemsize if self.bits else 0
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bytes", self.dtype.itemsize if self.bits else 0)
 
     @property
     def is_float(self) -> bool:

@@ -40,7 +40,7 @@ class Library:
     """name: as its maker spells it. Saved files hold it.
     config: the class of its configs.
     install: what to install if `prepare` cannot import its package.
-    accepts: whether it can compute an instruction alone, on the graph's target.
+    accepts: whether it can compute an instruction alone, on the graph's target. It gets no plain one.
     plan: its priced call for a region around such an instruction. Raises `Refused` if it cannot do the rest.
     reference: the call in NumPy, for the simulator. It gets the arrays and the workspace as bytes.
     prepare: makes a config's call on the current device, whose number it is given. Whatever cannot be

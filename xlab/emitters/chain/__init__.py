@@ -26,7 +26,7 @@ from xlab.hlo.tuning import Tuning
 
 def _candidates(region: Region, tuning: Tuning) -> list[Candidate]:
     """Fusion plans a chain whole, so only a kernel that holds several of its marked heroes is taken."""
-    marked = [x.instruction for x in region.members if x.instruction.marks.emitter == "chain"]
+    marked = [x.instruction for x in region.notable if x.instruction.marks.emitter == "chain"]
     if not region.graph.is_kernel or len(marked) < 2 or not isinstance(marked[0].op, ops.Dot):
         return []
     try:

@@ -7,6 +7,7 @@ column reduction too, so the same arrangement finishes every reduction that was 
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from xlab.analysis.indexing_map import IndexingMap
 from xlab.analysis.uniform import find_uniform
@@ -86,64 +87,69 @@ def plan_column(region: Region, domain: Domain, at: Accesses, minor_run: int, tu
     unroll = max(min(BYTES_IN_FLIGHT // (vector * narrowest), MAX_UNROLL), LOADS_IN_FLIGHT)
     whole = _arrange("column", rows, columns, vector, width, value_sizes, tuning.threads or THREADS)
     held, resident = _held_registers(region, domain, at, vector), BLOCKS_PER_MULTIPROCESSOR
+    limited = None  # The blocks that the assembler must leave registers for.
     if held > LIGHTLY_HELD and whole.tiles < target.multiprocessors and not tuning.threads:
         # Left alone, the assembler would take so many registers that a second block no longer fits.
-        resident = 2 if held <= HEAVILY_HELD else 1
+        limited = resident = 2 if held <= HEAVILY_HELD else 1
         unroll //= 2 if resident == 2 and held > 2 * LIGHTLY_HELD else 1
-        whole = replace(whole, launch=replace(whole.launch, resident=resident))
     if _folds_in_trees(region, domain) and not tuning.threads:
         # The arithmetic between one trip's loads and the next's is long, so more must be on their way. It
         # would also take registers until fewer blocks fit than the parts are cut for.
         unroll = max(min(2 * BYTES_IN_FLIGHT // (vector * narrowest), 2 * LOADS_IN_FLIGHT), unroll)
-        whole = replace(whole, launch=replace(whole.launch, resident=resident))
+        limited = resident
     if domain.streamed and not tuning.threads:
         # Left alone, the assembler would spare registers by keeping fewer of the loads in flight.
-        whole = replace(whole, launch=replace(whole.launch, resident=resident))
-    whole = replace(whole, unroll=tuning.steps or unroll)
+        limited = resident
+    unroll, across = tuning.steps or unroll, min(whole.width, WARP)
+    in_rows = (domain.column, across * vector), (domain.row, WARP // across)
 
     def evaluations(each: IndexingMap) -> float:
-        down = rows if domain.row.atom in each.variables else whole.height
+        down = rows if each.depends_on(domain.row) else whole.height
         return down * (columns if varies_within_vector(each, domain.column, vector) else columns // vector)
 
     def warp(each: IndexingMap) -> Warp:
-        if domain.result.atom in each.variables:  # It is read after the reduction, for a final output.
-            return ((domain.result, WARP),)
-        across = min(whole.width, WARP)
-        return (domain.column, across * vector), (domain.row, WARP // across)
+        # What depends on the result is read after the reduction, for a final output.
+        return ((domain.result, WARP),) if each.depends_on(domain.result) else in_rows
 
     work = count_work(region, at, Traversal(evaluations, warp, vector), hero_slots(region, domain))
 
-    def plan(parts: int) -> ColumnPlan:
-        launch = replace(whole.launch, blocks=whole.tiles * parts)
-        steps = ceil_div(rows, whole.height * parts * whole.unroll)
+    def priced(parts: int) -> tuple[float, int, Launch, Work, Finish | None]:
+        launch = Launch(
+            "column", whole.tiles * parts, whole.launch.threads, whole.launch.shared_bytes, limited
+        )
+        steps = ceil_div(rows, whole.height * parts * unroll)
         own = replace(work, serial_steps=work.serial_steps * steps)
         finish = plan_finish(parts, columns, value_sizes, target) if parts > 1 else None
-        return ColumnPlan(
-            emitter="column",
-            space=(("rows", rows), ("columns", columns)),
-            launches=(launch, finish.arrangement.launch) if finish else (launch,),
-            work=add_work(own, finish.work) if finish else own,
-            predicted_us=predict_us(launch, own, target, REGISTERS) + (finish.predicted_us if finish else 0),
-            vector=vector,
-            registers=REGISTERS,
-            heroes=domain.heroes,
-            scratch_bytes=finish.scratch_bytes if finish else 0,
-            domain=domain,
-            arrangement=replace(whole, parts=parts, launch=launch),
-            finish=finish,
-        )
+        us = predict_us(launch, own, target, REGISTERS) + (finish.predicted_us if finish else 0)
+        return us, parts, launch, own, finish
 
     if tuning.parts:
-        return plan(min(tuning.parts, ceil_div(rows, whole.height)))
-    filling = target.multiprocessors * resident // whole.tiles
-    trips = rows // (whole.height * whole.unroll)
-    parts = min(filling, trips)
-    # Rows that are left over take a trip of their own, so a few blocks fewer may be sooner done.
-    parts = next((x for x in range(parts, int(parts * NEARLY), -1) if trips % x == 0), parts)
-    return min(map(plan, [1, parts] if parts > 1 else [1]), key=lambda each: each.predicted_us)
+        choices = [min(tuning.parts, ceil_div(rows, whole.height))]
+    else:
+        trips = rows // (whole.height * unroll)
+        most = min(target.multiprocessors * resident // whole.tiles, trips)
+        # Rows that are left over take a trip of their own, so a few blocks fewer may be sooner done.
+        most = next((x for x in range(most, int(most * NEARLY), -1) if trips % x == 0), most)
+        choices = [1, most] if most > 1 else [1]
+    us, parts, launch, own, finish = min(map(priced, choices))
+    return ColumnPlan(
+        emitter="column",
+        space=(("rows", rows), ("columns", columns)),
+        launches=(launch, finish.arrangement.launch) if finish else (launch,),
+        work=add_work(own, finish.work) if finish else own,
+        predicted_us=us,
+        vector=vector,
+        registers=REGISTERS,
+        heroes=domain.heroes,
+        scratch_bytes=finish.scratch_bytes if finish else 0,
+        domain=domain,
+        arrangement=Columns(rows, columns, vector, whole.width, whole.height, parts, unroll, launch),
+        finish=finish,
+    )
 
 
-def plan_finish(parts: int, results: int, value_sizes: list[int], target: Target) -> Finish:
+@lru_cache(maxsize=1 << 10)
+def plan_finish(parts: int, results: int, value_sizes: tuple[int, ...], target: Target) -> Finish:
     width = min(power_of_two(results), WARP if parts <= MANY_PARTS else NARROW_WIDTH)
     arrangement = _arrange("finish", parts, results, 1, width, value_sizes, THREADS)
     each_thread = ceil_div(parts, arrangement.height)
@@ -163,8 +169,9 @@ def _held_registers(region: Region, domain: Domain, at: Accesses, vector: int) -
     held = sum(max(each, REGISTER_BYTES) for each in value_bytes(region, domain.column_heroes))
     for node in region.inputs:
         size = node.leaves[0].element_type.bytes
-        for each in (x.variables for x in at[node.id] if domain.column.atom in x.variables):
-            held += size if domain.row.atom in each else max(size, REGISTER_BYTES)
+        for each in at[node.id]:
+            if each.depends_on(domain.column):
+                held += size if each.depends_on(domain.row) else max(size, REGISTER_BYTES)
     return vector * held // REGISTER_BYTES
 
 
@@ -174,8 +181,9 @@ def _folds_in_trees(region: Region, domain: Domain) -> bool:
     return any(find_uniform(graph.computations, graph.computation, each).operands for each in heroes)
 
 
+@lru_cache(maxsize=1 << 10)
 def _arrange(
-    name: str, rows: int, columns: int, vector: int, width: int, value_sizes: list[int], threads: int
+    name: str, rows: int, columns: int, vector: int, width: int, value_sizes: tuple[int, ...], threads: int
 ) -> Columns:
     """A block at least `width` threads wide, and wider where there are too few rows to make it tall."""
     height = min(threads // width, power_of_two(rows / LOADS_IN_FLIGHT))

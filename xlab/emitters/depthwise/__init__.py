@@ -12,7 +12,7 @@ from xlab.hlo.tuning import Tuning
 
 
 def _candidates(region: Region, tuning: Tuning) -> Iterator[Candidate]:
-    convolutions = [node for node in region.members if isinstance(node.op, ops.Convolution)]
+    convolutions = [node for node in region.notable if isinstance(node.op, ops.Convolution)]
     if len(convolutions) == 1:
         yield Candidate(partial(plan_depthwise, region, convolutions[0], tuning))
 

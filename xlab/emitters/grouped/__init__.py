@@ -12,7 +12,7 @@ from xlab.hlo.tuning import Tuning
 
 
 def _candidates(region: Region, tuning: Tuning) -> Iterator[Candidate]:
-    for node in filter(grouped_product, region.members):
+    for node in filter(grouped_product, region.notable):
         yield Candidate(partial(plan_grouped, region, node, tuning), exclusive=True)
 
 

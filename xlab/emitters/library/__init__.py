@@ -12,7 +12,7 @@ from xlab.libraries.registry import library_for, library_named
 
 def _candidates(region: Region, tuning: Tuning) -> Iterator[Candidate]:
     """A product's call is not among these: `matmul/choice.py` weighs it against a generated kernel."""
-    for node in region.members:
+    for node in region.notable:
         if not isinstance(node.op, Contraction) and (library := library_for(node)):
             yield Candidate(partial(library.plan, region, node, tuning), exclusive=node.refusal is not None)
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from xlab.analysis.affine import Expr, variable
 from xlab.analysis.indexing_map import IndexingMap
-from xlab.cost.accesses import follow, in_order, trips, unshared_part, varies_within_vector, vector_width
+from xlab.cost.accesses import follow, in_order, unshared_part, varies_within_vector, vector_width
 from xlab.cost.graph import Node, Region
 from xlab.cost.hardware import WARP
 from xlab.cost.model import ENOUGH_THREADS, PLAIN_REGISTERS, predict_us
@@ -64,7 +64,7 @@ def plan_loop(region: Region, tuning: Tuning) -> LoopPlan:
             launches=(sweep.launch,),
             work=work,
             predicted_us=predict_us(sweep.launch, work, region.target),
-            assumes=_FAR_APART * any(isinstance(node.op, ops.Gather) for node in region.members),
+            assumes=_FAR_APART * any(isinstance(node.op, ops.Gather) for node in region.notable),
             vector=sweep.vector,
             registers=PLAIN_REGISTERS,
             sweep=sweep,
@@ -88,11 +88,11 @@ def plan_sweep(
 
     enough = region.target.multiprocessors * ENOUGH_THREADS
     widest = vector = vector_width(region, values[0].elements)
-    for node in region.members:  # All of a thread's lanes must take the same branch.
+    for node in region.notable:  # All of a thread's lanes must take the same branch.
         if isinstance(node.op, ops.Concatenate) and len(node.operands) > SELECTED_OPERANDS:
             vector = math.gcd(vector, _common_run(node))
     # Narrower vectors make more threads. A serial loop needs many to hide it; a plain load, only a few.
-    loops = any(trips(each) > 1 for node in region.inputs for each in at[node.id])
+    loops = any(each.trips > 1 for node in region.inputs for each in at[node.id])
     while vector > 1 and elements < vector * (enough if loops else enough // 16):
         vector //= 2
     # A thread with few loads and little arithmetic takes several vectors, to have more loads in flight.
@@ -113,7 +113,7 @@ def plan_sweep(
 
 def _concatenation(region: Region) -> list[tuple[int, int]]:
     """The pieces and run that follow a concatenate, so that each piece knows which operand it comes from."""
-    for node in reversed(region.members):
+    for node in reversed(region.notable):
         if isinstance(node.op, ops.Concatenate) and node.elements == region.outputs[0].elements:
             pieces = math.prod(node.sizes[node.op.dimension :]) // (run := _common_run(node))
             return [(pieces, run)] if 1 < pieces <= MAX_PIECES else []

@@ -50,7 +50,7 @@ def is_tiled(node: Node) -> bool:
 
 
 def product_candidates(region: Region, tuning: Tuning) -> list[Candidate]:
-    products = [node for node in region.members if is_tiled(node)]
+    products = [node for node in region.notable if is_tiled(node)]
     return [Candidate(each, exclusive=True) for each in _ways(region, products, tuning)] if products else []
 
 

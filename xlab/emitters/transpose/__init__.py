@@ -14,7 +14,7 @@ from xlab.hlo.tuning import Tuning
 def _candidates(region: Region, tuning: Tuning) -> Iterator[Candidate]:
     elements = region.outputs[0].elements
     if all(node.elements == elements for node in region.outputs):
-        for node in reversed(region.members):
+        for node in reversed(region.notable):
             if node.elements == elements and (swap := swap_of(node)):
                 yield Candidate(partial(plan_transpose, region, node, swap, tuning))
                 return

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from xlab.analysis.affine import Expr, delinearize, linearize, variable
 from xlab.analysis.indexing_map import IndexingMap
-from xlab.cost.accesses import Placed, follow, in_order, trips, vector_width
+from xlab.cost.accesses import Placed, follow, in_order, vector_width
 from xlab.cost.graph import Node, Region
 from xlab.cost.hardware import WARP, aligned
 from xlab.cost.model import predict_us
@@ -139,7 +139,7 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
     def with_vector(vector: int) -> TransposePlan:
         def evaluations(each: IndexingMap) -> float:
             """A thread's steps go down the tile, and share what does not change that way."""
-            if each.variables.isdisjoint((read_j.atom, i.atom)) and trips(each) > 1:
+            if each.variables.isdisjoint((read_j.atom, i.atom)) and each.trips > 1:
                 return min(elements, blocks * threads * vector)
             return elements if each.variables else blocks * threads
 
@@ -163,6 +163,6 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
         )
 
     # Where an element reads a run of its own, a narrower vector keeps a warp's loads in fewer lines.
-    reads_runs = any(trips(each) > 1 for node in region.inputs for each in at[node.id])
+    reads_runs = any(each.trips > 1 for node in region.inputs for each in at[node.id])
     vectors = [widest, *(each for each in (4, 2) if reads_runs and each < widest)]
     return min(map(with_vector, vectors), key=lambda plan: plan.predicted_us)

@@ -57,6 +57,9 @@ class Group:
     arrival: tuple[int, int] = (0, 0)
     #: Groups already planned from this one and another, which are forgotten with it.
     attempts: dict[object, Group | Refusal] = field(default_factory=dict)
+    #: More groups that depend on this one than may be reordered, if so many were ever found. While they all
+    #: remain, whatever lies beyond them is too far away.
+    dependents: tuple[Group, ...] = ()
     predicted_us: float = field(init=False)
 
     def __post_init__(self) -> None:
@@ -81,8 +84,6 @@ class Grouping:
         self.readers: defaultdict[int, dict[Group, None]] = defaultdict(dict)
         self._readers_in_order: defaultdict[int, list[Group]] = defaultdict(list)
         self._reorderings = 0
-        #: Until the next move: the position beyond which all is too far from a group.
-        self._horizons: dict[Group, tuple[tuple[int, ...], Refusal]] = {}
         self.uses = graph.computation.users()
         self.long_sums = frozenset(node.id for node in graph.values() if cannot_be_copied(node))
         self._reshapes = {node.id for node in graph.values() if is_free_reshape(node)}
@@ -148,8 +149,8 @@ class Grouping:
         """
         found: dict[Group, None] = {}
         pending, readers, end = [first], self.readers, second.position
-        if (horizon := self._horizons.get(first)) and horizon[0] < end:
-            return horizon[1]
+        if first.dependents and self._all_remain_before(first.dependents, end):
+            return _too_far_apart(first)
         while pending:
             for id in pending.pop().outputs:
                 for user in readers[id]:
@@ -157,13 +158,8 @@ class Grouping:
                         found[user] = None
                         pending.append(user)
             if len(found) > MAX_BETWEEN:
-                reason = Reason(
-                    "they lie so far apart that over {limit} other kernels would have to be reordered",
-                    limit=MAX_BETWEEN,
-                )
-                refusal = Refusal("too_far_apart", reason, first.outputs[0], MAX_BETWEEN, len(found))
-                self._horizons[first] = max(map(_position, found)), refusal
-                return refusal
+                first.dependents = tuple(found)
+                return _too_far_apart(first)
         ordered, leading, awaited = sorted(found, key=_position), set[Group](), set(second.inputs)
         for group in reversed(ordered):
             if not awaited.isdisjoint(group.outputs):
@@ -175,10 +171,10 @@ class Grouping:
         self, old: Iterable[Group], new: Iterable[tuple[Group, Group]], behind: Collection[Group] = ()
     ) -> None:
         """Put each new group in the place of the old one paired with it, and move `behind` to just after."""
-        self._horizons.clear()
         for group in old:
             del self.groups[group]
             group.attempts.clear()
+            group.dependents = ()
             for id in group.inputs:
                 del self.readers[id][group], self._readers_in_order[id][self._place_among_readers(id, group)]
             for id in group.outputs:
@@ -202,6 +198,9 @@ class Grouping:
             self._add(group, (*position, 0))
         for place, group in enumerate(order or ()):
             group.position = (place,)
+
+    def _all_remain_before(self, groups: Collection[Group], end: tuple[int, ...]) -> bool:
+        return all(map(self.groups.__contains__, groups)) and max(map(_position, groups)) < end
 
     def _add(self, group: Group, position: tuple[int, ...]) -> None:
         group.position, self.groups[group] = position, None
@@ -266,6 +265,12 @@ class Grouping:
         if grouped_product(node):
             return stands_alone(node)
         return WAITING if is_tiled(node) else node.refusal
+
+
+def _too_far_apart(first: Group) -> Refusal:
+    template = "they lie so far apart that over {limit} other kernels would have to be reordered"
+    reason = Reason(template, limit=MAX_BETWEEN)
+    return Refusal("too_far_apart", reason, first.outputs[0], MAX_BETWEEN, len(first.dependents))
 
 
 def is_free_reshape(node: Node) -> bool:
