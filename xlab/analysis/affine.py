@@ -148,8 +148,11 @@ class Expr:
 
 
 def as_expr(value: Expr | Atom | int) -> Expr:
-    if isinstance(value, Expr):
-        return value
+    return value if isinstance(value, Expr) else _lone(value)
+
+
+@lru_cache(maxsize=1 << 14)
+def _lone(value: Atom | int) -> Expr:
     if isinstance(value, Atom):
         return as_expr(value.low) if value.low == value.high else _intern({value: 1}, 0)
     return _intern({}, int(value))

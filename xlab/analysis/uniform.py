@@ -26,11 +26,13 @@ def find_uniform(
 ) -> Uniform:
     assert isinstance(reduce.op, ops.Reduce)
     count, reducer = len(reduce.operands) // 2, computations[reduce.op.to_apply]
+    if not isinstance(reducer.root.op, ops.Tuple):
+        return Uniform()
     arrays = computation.operands(reduce)[:count]
     repeated = frozenset(
         n for n, x in enumerate(arrays) if isinstance(x.op, ops.Broadcast) and not x.op.dimensions
     )
-    if not repeated or not isinstance(reducer.root.op, ops.Tuple):
+    if not repeated:
         return Uniform()
     results = repeated
     while True:

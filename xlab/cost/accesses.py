@@ -72,7 +72,7 @@ def follow(
         if hero and not node.is_plain and (own := hero(node, maps)):
             for operand in node.operands:
                 # An initial value has only the leading axes of the arrays, if any.
-                at[operand][indexing_map((), own.results[: len(region.graph[operand].sizes)])] = None
+                at[operand][_leading(own, len(region.graph[operand].sizes))] = None
             continue
         for operand, step in node.edges:
             if step is None:
@@ -86,6 +86,11 @@ def follow(
     return at
 
 
+@lru_cache(maxsize=1 << 10)
+def _leading(each: IndexingMap, axes: int) -> IndexingMap:
+    return indexing_map((), each.results[:axes])
+
+
 def vector_width(region: Region, elements: int) -> int:
     """Elements per access: a vector of the narrowest large array, unless that is over two of the widest.
 
@@ -96,7 +101,7 @@ def vector_width(region: Region, elements: int) -> int:
         for nodes in (region.inputs, region.outputs)
     )
     widths = read + written or [4]
-    return min(2 * VECTOR_BYTES // max(widths), *(VECTOR_BYTES // x for x in (min(widths), *written)))
+    return min(2 * VECTOR_BYTES // max(widths), VECTOR_BYTES // max(written, default=min(widths)))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import chain, count, filterfalse
 from operator import attrgetter
 
 from xlab.analysis.indexing import index_sizes, operand_map
@@ -25,7 +25,7 @@ MAX_SCANNED_ROW = 4096
 
 _PLAIN = (ops.Broadcast, ops.Reshape, ops.Bitcast, ops.Constant, ops.Iota)
 
-_id, _position, _kind = attrgetter("id"), attrgetter("position"), attrgetter("kind")
+_id, _position, _kind, _operands = map(attrgetter, ("id", "position", "kind", "operands"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +84,8 @@ class Node:
     @cached_property
     def edges(self) -> tuple[tuple[int, IndexingMap | None], ...]:
         """Each operand with its map; None, the commonest, stands for the identity."""
+        if self.op.is_elementwise and all(self.graph[id].sizes == self.sizes for id in self.operands):
+            return tuple([(id, None) for id in self.operands])
         same = identity(self.sizes)
         maps = (operand_map(self.graph.computation, self.instruction, n) for n in range(len(self.operands)))
         return tuple((id, None if m is same else m) for id, m in zip(self.operands, maps, strict=True))
@@ -145,10 +147,11 @@ class Region:
         self.ids = frozenset(members)
         self.members = sorted(map(graph.__getitem__, self.ids), key=_position)
         self._written = tuple(outputs)
-        self._wiring = [id for node in self.members for id in node.operands]
-        self.outputs = [graph[id] for id in self._written]
-        ids = self.ids
-        self.inputs = [graph[id] for id in dict.fromkeys([*self._wiring, *self._written]) if id not in ids]
+        self._wiring = list(chain.from_iterable(map(_operands, self.members)))
+        read = filterfalse(self.ids.__contains__, chain(self._wiring, self._written))
+        self.input_ids = tuple(dict.fromkeys(read))
+        self.inputs = list(map(graph.__getitem__, self.input_ids))
+        self.outputs = list(map(graph.__getitem__, self._written))
 
     @cached_property
     def notable(self) -> list[Node]:

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -35,16 +36,29 @@ _SLOTS_A_CLOCK = 4 * WARP
 Warp = tuple[tuple[Expr, int], ...]
 
 
-class Traversal(NamedTuple):
+class _Reading(NamedTuple):
+    """What all the accesses to one input ask for: bytes from memory, and bytes `again` from the L2 cache."""
+
+    touched: float
+    again: float
+    slots: list[float]
+    trips: int
+
+
+@dataclass(slots=True)
+class Traversal:
     """How an emitter walks its space: how often it evaluates a map, and what a warp touches at once.
 
     `unshared` is the part of one instruction's accesses that a thread's lanes do not have in common.
+    Fusion tries many kernels over the same arrays, so a planner that keeps its traversals is spared counting
+    their `readings` again.
     """
 
     evaluations: Callable[[IndexingMap], float]
     warp: Callable[[IndexingMap], Warp]
     vector: int
     unshared: Callable[[Collection[IndexingMap]], float] = lambda _: 1
+    readings: dict[Hashable, _Reading] = field(default_factory=dict, init=False)
 
 
 class _Footprint(NamedTuple):
@@ -64,47 +78,58 @@ def count_work(
     """The work of these accesses. `heroes` gives the slots of the nodes that the emitter computes itself."""
     operations, recomputation = _arithmetic(region, at, traversal, heroes or {})
     read = cached = 0.0
-    steps = 1 if region.inputs else 0
     spacing = Spacing(region) if any(isinstance(x.op, ops.Gather) for x in region.notable) else None
-    loops = False
+    trips = 1
     for node in region.inputs:
-        shape = node.leaves[0]
-        sizes, width, whole = shape.sizes, shape.element_type.bytes, shape.bytes
-        touched = requested = 0.0
-        lines = set()
-        for each in at[node.id]:
-            loads = traversal.evaluations(each) * _repeats(each)
-            index = spacing.resolved(each) if spacing else each
-            footprint = _footprint(index, sizes, width, traversal.warp(each))
-            touched += footprint.distinct_elements * width * footprint.waste
-            if footprint.line not in lines:
-                lines.add(footprint.line)
-                # The `loads` of a concatenate's branch already count only its part of the space.
-                share = _coverage(each) if each.constraints and _repeats(each) >= 1 else 1
-                requested += loads * footprint.cache_bytes_per_load * share
-            # A load takes a slot, and each term of its address half of one. A whole vector pays once.
-            operations += loads * (1 + each.size / 2) / (traversal.vector if footprint.waste == 1 else 1)
-            if each.trips > 1:
-                loops, steps = True, max(steps, each.trips // _LOOP_LOADS_IN_FLIGHT)
-        touched = min(touched, whole)
-        read += touched
+        maps = tuple(at[node.id])
+        indices = tuple(map(spacing.resolved, maps)) if spacing else maps
+        key = maps, indices, node.sizes, node.leaves[0].element_type.bytes
+        if not (reading := traversal.readings.get(key)):
+            reading = traversal.readings[key] = _reading(traversal, *key)
+        read += reading.touched
         # A multiprocessor's own cache is about as large as its shared memory, and keeps a small input.
-        if whole > region.target.shared_bytes_per_block:
-            cached += max(requested - touched, 0)
+        if node.bytes > region.target.shared_bytes_per_block:
+            cached += reading.again
+        operations, trips = sum(reading.slots, operations), max(trips, reading.trips)
     for node in region.outputs:
         for each in itertools.islice(at[node.id], 1):  # The first is the index that it is written at.
-            shape = node.leaves[0]
-            footprint = _footprint(each, shape.sizes, shape.element_type.bytes, traversal.warp(each))
-            cached += max(shape.elements * footprint.cache_bytes_per_load - shape.bytes, 0)
+            width = node.leaves[0].element_type.bytes
+            footprint = _footprint(each, node.sizes, width, traversal.warp(each))
+            cached += max(node.elements * footprint.cache_bytes_per_load - node.elements * width, 0)
     return Work(
         bytes_read=int(read),
         bytes_written=region.bytes_written,
         cached_bytes=int(cached),
         # The cache works beside the arithmetic, so the busier of the two counts.
-        operations=max(operations, _line_slots(region, at, traversal)) if loops else operations,
+        operations=max(operations, _line_slots(region, at, traversal)) if trips > 1 else operations,
         recomputation=recomputation,
-        serial_steps=steps,
+        serial_steps=max(trips // _LOOP_LOADS_IN_FLIGHT, 1) if region.inputs else 0,
     )
+
+
+def _reading(
+    traversal: Traversal,
+    maps: Sequence[IndexingMap],
+    indices: Sequence[IndexingMap],
+    sizes: tuple[int, ...],
+    width: int,
+) -> _Reading:
+    """`indices` are the `maps`, with what is known of the spacing of their run-time indices."""
+    touched = requested = 0.0
+    lines, slots = set(), []
+    for each, index in zip(maps, indices, strict=True):
+        loads = traversal.evaluations(each) * _repeats(each)
+        footprint = _footprint(index, sizes, width, traversal.warp(each))
+        touched += footprint.distinct_elements * width * footprint.waste
+        if footprint.line not in lines:
+            lines.add(footprint.line)
+            # The `loads` of a concatenate's branch already count only its part of the space.
+            share = 1 if _repeats(each) < 1 else _coverage(each)
+            requested += loads * footprint.cache_bytes_per_load * share
+        # A load takes a slot, and each term of its address half of one. A whole vector pays once.
+        slots.append(loads * (1 + each.size / 2) / (traversal.vector if footprint.waste == 1 else 1))
+    touched, trips = min(touched, math.prod(sizes) * width), max([x.trips for x in maps], default=1)
+    return _Reading(touched, max(requested - touched, 0), slots, trips)
 
 
 def _line_slots(region: Region, at: Accesses, traversal: Traversal) -> float:
@@ -138,7 +163,7 @@ def _vector_loads(
     counts = {axis.atom: min(count, axis.atom.extent)} | {symbol: symbol.extent for symbol in each.symbols}
     addresses = _sample(linearize(each.results, shape.sizes), counts) * shape.element_type.bytes
     firsts = addresses.reshape(len(addresses), -1)[::vector, 0]
-    return set((addresses[:vector] // VECTOR_BYTES).flat), len(np.unique(firsts // LINE_BYTES))
+    return set((addresses[:vector] // VECTOR_BYTES).flat), len(set((firsts // LINE_BYTES).tolist()))
 
 
 def _arithmetic(

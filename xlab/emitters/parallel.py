@@ -89,8 +89,8 @@ def with_code(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
             ready.append(kernel)
     workers = min(worker_count(), len(twins))
     is_shared = workers > 1 and (_waiting or len(twins) >= MIN_KERNELS)
-    # Kernels with many registers have long code. They go first, so that the workers end together.
-    generators = sorted(twins, key=lambda each: -each.plan.registers) if is_shared else []
+    # The longest jobs go first, so that the workers end together.
+    generators = sorted(twins, key=_likely_length, reverse=True) if is_shared else []
     with _handed_out([_job(x, twins[x][0]) for x in generators], workers) as delivered:
         yield from ready
         for number, code in delivered:
@@ -99,6 +99,11 @@ def with_code(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
     for generator, waiting in twins.items():
         generator.accept(generator.generate())
         yield from waiting
+
+
+def _likely_length(generator: Generator) -> int:
+    """A kernel repeats its instructions for each element that a thread holds in registers."""
+    return generator.plan.registers * len(generator.computation)
 
 
 def _job(generator: Generator, kernel: Kernel) -> _Job:

@@ -164,9 +164,10 @@ def _refuse_outright(region: Region) -> Refusal | None:
     for node in region.notable:
         if node.refusal and not library_for(node) and not grouped_product(node):
             return node.refusal
-        in_row = node.fold and not any(isinstance(each.op, TERMINAL) for each in region.outputs)
-        if isinstance(node.op, TERMINAL) and region.outputs != [node] and not in_row:
-            return ends_its_kernel(node)
+        if isinstance(node.op, TERMINAL) and region.outputs != [node]:
+            in_row = node.fold and not any(isinstance(each.op, TERMINAL) for each in region.outputs)
+            if not in_row:
+                return ends_its_kernel(node)
     for node in region.inputs + (region.outputs if len(region.outputs) > 1 else []):
         if not isinstance(node.instruction.shape, Shape):
             reason = Reason("'{name}' is a tuple, and kernels pass arrays", name=node.name)

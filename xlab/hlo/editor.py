@@ -61,19 +61,21 @@ class Editor:
         self.events: list[Event] = []
         self._tables = {name: dict(each.instructions) for name, each in module.computations.items()}
         self._roots = {name: each.root_id for name, each in module.computations.items()}
-        self._homes: dict[int, str] = {}
-        for name, table in self._tables.items():
-            self._homes.update(dict.fromkeys(table, name))
         self._next_id = module.next_id
         self._edited: set[str] = set()
         self._module_changes: dict[str, Any] = {}
 
-    # Most runs of most passes change nothing, and never need these two.
+    # Most runs of most passes change nothing, and never need these three.
+
+    @cached_property
+    def _homes(self) -> dict[int, str]:
+        return {id: name for name, each in self.module.computations.items() for id in each.instructions}
 
     @cached_property
     def _users(self) -> dict[int, dict[int, None]]:
-        users: dict[int, dict[int, None]] = {each.id: {} for each in self.module.instructions()}
+        users: dict[int, dict[int, None]] = {}
         for user in self.module.instructions():
+            users[user.id] = {}
             for id in user.operands + user.control_predecessors:
                 users[id][user.id] = None
         return users
@@ -92,6 +94,8 @@ class Editor:
 
     def computations(self) -> list[str]:
         """The names of all computations, callees first."""
+        if not self._edited:
+            return list(self._tables)
         callees = {}
         for name, table in self._tables.items():
             callers = table.values() if name in self._edited else self.module.computations[name].callers

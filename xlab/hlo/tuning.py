@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Literal
 
 #: Where a value waits between two phases of a row kernel.
@@ -39,7 +40,7 @@ class Tuning:
     overlap: int | None = None
     algorithm: int | None = None
 
-    @property
+    @cached_property
     def choices(self) -> Choices:
         """The fields that are set."""
         values = ((each.name, getattr(self, each.name)) for each in fields(self))

@@ -4,7 +4,7 @@ Layouts are left alone: any op may give its result in any layout.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache
 
 from xlab.errors import InvalidInputError
@@ -30,19 +30,25 @@ def verify(module: Module, since: Module | None = None) -> None:
     _check_identities(module)
     callees: dict[str, Computation] = {}
     depths: dict[str, int] = {}
+    unchanged: set[str] = set()
     for name, computation in module.computations.items():
         if name != computation.name:
             raise VerificationError(f"the computation '{computation.name}' is listed as '{name}'")
         trusted = since.computations.get(name) if since else None
+        touched: Set[int] = frozenset()
         if computation is not trusted:
-            _check_instructions(computation, trusted.instructions if trusted else {})
+            touched = _check_instructions(computation, trusted.instructions if trusted else {})
             _check_interface(computation)
         depths[name] = 1
         for instruction in computation.callers:
-            _check_calls(computation, instruction, callees)
-            depths[name] = max(depths[name], *(1 + depths[each] for each in instruction.op.calls))
+            calls = instruction.op.calls
+            if instruction.id in touched or not unchanged.issuperset(calls):
+                _check_calls(computation, instruction, callees)
+            depths[name] = max(depths[name], *[1 + depths[each] for each in calls])
         limits.check_limit("depth of nested calls", depths[name], limits.NESTING)
         callees[name] = computation
+        if computation is trusted:
+            unchanged.add(name)
     _check_bound(module)
 
 
@@ -92,8 +98,10 @@ def _check_identities(module: Module) -> None:
             names.add(each.name)
 
 
-def _check_instructions(computation: Computation, trusted: Mapping[int, Instruction]) -> None:
+def _check_instructions(computation: Computation, trusted: Mapping[int, Instruction]) -> set[int]:
+    """Returns the ids of those that could not be trusted."""
     shapes: dict[int, AnyShape] = {}
+    touched: set[int] = set()
     reshaped: set[int] = set()
     for each in computation:
         for id in each.operands + each.control_predecessors:
@@ -103,9 +111,11 @@ def _check_instructions(computation: Computation, trusted: Mapping[int, Instruct
         before = trusted.get(each.id)
         if before is not each or not reshaped.isdisjoint(each.operands):
             _check_shape(each, [shapes[id] for id in each.operands])
+            touched.add(each.id)
             if before is None or before.shape is not each.shape:
                 reshaped.add(each.id)
         shapes[each.id] = each.shape
+    return touched
 
 
 def _check_shape(instruction: Instruction, operands: Sequence[AnyShape]) -> None:

@@ -112,9 +112,10 @@ class _Rewriter:
 
     def run(self, computation: str) -> None:
         editor = self.editor
-        stack = [each.id for each in reversed(editor.instructions(computation))]
+        instructions, opcodes = editor.instructions(computation), self._opcodes
+        stack = [each.id for each in reversed(instructions) if not opcodes or each.op.opcode in opcodes]
         waiting, fired = set(stack), []
-        limit = FIRINGS_PER_INSTRUCTION * (len(stack) + 10)
+        limit = FIRINGS_PER_INSTRUCTION * (len(instructions) + 10)
         while stack:
             id = stack.pop()
             waiting.discard(id)
@@ -136,8 +137,6 @@ class _Rewriter:
                 )
 
     def _first_match(self, instruction: Instruction) -> tuple[Rule, Rewrite] | None:
-        if self._opcodes and instruction.op.opcode not in self._opcodes:
-            return None
         operands = [self.editor[id].op for id in instruction.operands]
         key = (instruction.op.opcode, *map(_opcode, operands), *map(type, operands))
         if (candidates := self._by_opcodes.get(key)) is None:

@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from xlab.analysis.affine import Expr
 from xlab.analysis.indexing_map import IndexingMap
 from xlab.analysis.uniform import find_uniform
 from xlab.cost.accesses import Accesses, varies_within_vector, vector_width
@@ -100,18 +101,9 @@ def plan_column(region: Region, domain: Domain, at: Accesses, minor_run: int, tu
     if domain.streamed and not tuning.threads:
         # Left alone, the assembler would spare registers by keeping fewer of the loads in flight.
         limited = resident
-    unroll, across = tuning.steps or unroll, min(whole.width, WARP)
-    in_rows = (domain.column, across * vector), (domain.row, WARP // across)
-
-    def evaluations(each: IndexingMap) -> float:
-        down = rows if each.depends_on(domain.row) else whole.height
-        return down * (columns if varies_within_vector(each, domain.column, vector) else columns // vector)
-
-    def warp(each: IndexingMap) -> Warp:
-        # What depends on the result is read after the reduction, for a final output.
-        return ((domain.result, WARP),) if each.depends_on(domain.result) else in_rows
-
-    work = count_work(region, at, Traversal(evaluations, warp, vector), hero_slots(region, domain))
+    unroll = tuning.steps or unroll
+    traversal = _traversal(domain.row, domain.column, domain.result, whole)
+    work = count_work(region, at, traversal, hero_slots(region, domain))
 
     def priced(parts: int) -> tuple[float, int, Launch, Work, Finish | None]:
         launch = Launch(
@@ -162,6 +154,22 @@ def plan_finish(parts: int, results: int, value_sizes: tuple[int, ...], target: 
     # The partial results were only just written, so the L2 cache still has them.
     warm = replace(work, bytes_read=0, bytes_written=0, cached_bytes=scratch, serial_steps=steps + 1)
     return Finish(arrangement, scratch, work, predict_us(arrangement.launch, warm, target))
+
+
+@lru_cache(maxsize=1 << 8)
+def _traversal(row: Expr, column: Expr, result: Expr, block: Columns) -> Traversal:
+    vector, across = block.vector, min(block.width, WARP)
+
+    def evaluations(each: IndexingMap) -> float:
+        down = block.rows if each.depends_on(row) else block.height
+        return down * (block.columns // (1 if varies_within_vector(each, column, vector) else vector))
+
+    def warp(each: IndexingMap) -> Warp:
+        if each.depends_on(result):  # It is read after the reduction, for a final output.
+            return ((result, WARP),)
+        return (column, across * vector), (row, WARP // across)
+
+    return Traversal(evaluations, warp, vector)
 
 
 def _held_registers(region: Region, domain: Domain, at: Accesses, vector: int) -> int:

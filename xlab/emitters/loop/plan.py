@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 from xlab.analysis.affine import Expr, variable
 from xlab.analysis.indexing_map import IndexingMap
@@ -83,7 +83,7 @@ def plan_sweep(
     """
     elements = values[0].elements // pieces
     element = variable("element", elements)
-    positions = tuple((element // run * pieces + n) * run + element % run for n in range(pieces))
+    positions = _positions(element, pieces, run)
     at = follow(region, [(node, in_order(each, node)) for each in positions for node in values])
 
     enough = region.target.multiprocessors * ENOUGH_THREADS
@@ -101,14 +101,22 @@ def plan_sweep(
     steps = 2 * min(widest // vector, 2) if is_light and elements >= 8 * widest * enough else 1
     threads, steps = tuning.threads or THREADS, tuning.steps or (steps if pieces == 1 else 1)
     launch = Launch(name, ceil_div(elements // vector, threads * steps), threads)
+    work = count_work(region, at, _traversal(element, elements, vector))
+    return Sweep(element, positions, vector, steps, launch), work
 
+
+@lru_cache(maxsize=1 << 8)
+def _traversal(element: Expr, elements: int, vector: int) -> Traversal:
     def evaluations(each: IndexingMap) -> float:
         return elements if varies_within_vector(each, element, vector) else elements / vector
 
     unshared = partial(unshared_part, axis=element, vector=vector)
-    traversal = Traversal(evaluations, lambda _: ((element, WARP * vector),), vector, unshared)
-    work = count_work(region, at, traversal)
-    return Sweep(element, positions, vector, steps, launch), work
+    return Traversal(evaluations, lambda _: ((element, WARP * vector),), vector, unshared)
+
+
+@lru_cache(maxsize=1 << 8)
+def _positions(element: Expr, pieces: int, run: int) -> tuple[Expr, ...]:
+    return tuple((element // run * pieces + n) * run + element % run for n in range(pieces))
 
 
 def _concatenation(region: Region) -> list[tuple[int, int]]:

@@ -124,4 +124,6 @@ def _refuse(refusal: Refusal) -> None:
 def _beats_a_loop(node: Node) -> bool:
     alone = Region(node.graph, [node.id], [node.id])
     tiled = plan_matmul(alone, node, tile_region(alone, node), NO_TUNING)
-    return tiled.predicted_us < plan_loop(alone, NO_TUNING).predicted_us
+    # A loop takes at least as long as its arithmetic, which nearly always settles it.
+    least_us = node.slots * node.elements / node.graph.target.operations_per_us
+    return tiled.predicted_us < least_us or tiled.predicted_us < plan_loop(alone, NO_TUNING).predicted_us

@@ -114,9 +114,7 @@ def plan_kernels(
     known = _KNOWN.setdefault(context.plans, {})
 
     def planned(region: Region) -> tuple[Region, Plan]:
-        # A region's structure leaves out the values of its constants, but they shape a mask.
-        constants = tuple(node.op for node in region.members if isinstance(node.op, ops.Constant))
-        if not isinstance(found := known.get(key := (region.structure(), constants, *rules)), Plan):
+        if not isinstance(found := known.get(key := (_dataflow(region), *rules)), Plan):
             found = known[key] = plan_chain(region, rules, NO_TUNING)
         return region, found
 
@@ -133,6 +131,26 @@ def plan_kernels(
     if min(STEPS) not in steps or isinstance(apart := attempt(True), Refusal):
         return together
     return min(together, apart, key=lambda kernels: sum(plan.predicted_us for _, plan in kernels))
+
+
+def _dataflow(region: Region) -> Hashable:
+    """Equal for chains that cost the same. Unlike their `structure`, it leaves plain ops in any order.
+
+    A model's first layer computes the mask that the others share, so its instructions stand in another order.
+    """
+    reached = list(dict.fromkeys(region.outputs))
+    place = {node.id: number for number, node in enumerate(reached)}
+    steps: list[Hashable] = []
+    for node in reached:
+        if node.id not in region.ids:
+            steps.append(node.instruction.shape)
+            continue
+        for id in node.operands:
+            if place.setdefault(id, len(reached)) == len(reached):
+                reached.append(region.graph[id])
+        value = node.op if isinstance(node.op, ops.Constant) else None  # It may shape a mask.
+        steps.append((node.kind, value, *map(place.get, node.operands)))
+    return *steps, *(place.get(node.id) for node in (*region.outputs, *region.notable))
 
 
 def _weighed(family: Family, kernels: list[tuple[Region, Plan]], context: Context) -> Priced:

@@ -12,7 +12,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
-from functools import cached_property
 from operator import attrgetter
 
 from xlab.cost.graph import Node, Region
@@ -38,11 +37,14 @@ MAX_SIBLINGS = 64
 FREE = Plan(emitter="bitcast", space=(), launches=(), work=Work(), predicted_us=0)
 #: The barrier of a matrix product until `products.py` lifts it.
 WAITING = Refusal("waiting", Reason("matrix products are fused last"))
+_FAR_APART = Reason(
+    "they lie so far apart that over {limit} other kernels would have to be reordered", limit=MAX_BETWEEN
+)
 
 _position, _arrival = attrgetter("position"), attrgetter("arrival")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Group:
     """A `barrier` says why a group takes no part in fusion. `plan` is None if it launches nothing."""
 
@@ -61,16 +63,17 @@ class Group:
     #: remain, whatever lies beyond them is too far away.
     dependents: tuple[Group, ...] = ()
     predicted_us: float = field(init=False)
+    _record: decisions.Group | None = None
 
     def __post_init__(self) -> None:
         self.predicted_us = self.plan.predicted_us if self.plan else 0
 
-    @cached_property
+    @property
     def record(self) -> decisions.Group:
-        emitter = self.plan.emitter if self.plan else "none"
-        return decisions.Group(
-            self.number, tuple(sorted(self.members)), self.outputs, emitter, self.predicted_us
-        )
+        if not self._record:
+            members, emitter = tuple(sorted(self.members)), self.plan.emitter if self.plan else "none"
+            self._record = decisions.Group(self.number, members, self.outputs, emitter, self.predicted_us)
+        return self._record
 
 
 class Grouping:
@@ -113,12 +116,10 @@ class Grouping:
     def producers(self, group: Group) -> list[Group]:
         return list(dict.fromkeys(map(self.owner.__getitem__, group.inputs)))
 
-    def still_needed(self, group: Group, without: Collection[Group]) -> tuple[int, ...]:
+    def still_needed(self, group: Group, without: Set[Group]) -> tuple[int, ...]:
         """The outputs that the program's result or a group other than these reads."""
-        root, is_left_out = self.graph.computation.root_id, without.__contains__
-        return tuple(
-            [id for id in group.outputs if id == root or not all(map(is_left_out, self.readers[id]))]
-        )
+        root, readers = self.graph.computation.root_id, self.readers
+        return tuple([id for id in group.outputs if id == root or not readers[id].keys() <= without])
 
     def make(
         self, members: Collection[int], outputs: tuple[int, ...], explain: bool = True
@@ -138,9 +139,7 @@ class Grouping:
         is_free = len(outputs) == 1 and members <= self._reshapes
         if isinstance(found := FREE if is_free else self._plan(region, explain), Refusal):
             return found
-        return Group(
-            next(self._numbers), region.ids, outputs, tuple([node.id for node in region.inputs]), found
-        )
+        return Group(next(self._numbers), region.ids, outputs, region.input_ids, found)
 
     def between(self, first: Group, second: Group) -> tuple[list[Group], list[Group]] | Refusal:
         """The groups in between that depend on `first`: those that `second` waits for, and the others.
@@ -148,18 +147,18 @@ class Grouping:
         To join the two, the former must join as well, and the latter move behind.
         """
         found: dict[Group, None] = {}
-        pending, readers, end = [first], self.readers, second.position
+        values, end = list(first.outputs), second.position
         if first.dependents and self._all_remain_before(first.dependents, end):
             return _too_far_apart(first)
-        while pending:
-            for id in pending.pop().outputs:
-                for user in readers[id]:
-                    if user not in found and user.position < end:
-                        found[user] = None
-                        pending.append(user)
-            if len(found) > MAX_BETWEEN:
-                first.dependents = tuple(found)
-                return _too_far_apart(first)
+        for user in itertools.chain.from_iterable(map(self.readers.__getitem__, values)):
+            if user not in found and user.position < end:
+                found[user] = None
+                values += user.outputs
+                if len(found) > MAX_BETWEEN:
+                    first.dependents = tuple(found)
+                    return _too_far_apart(first)
+        if not found:
+            return [], []
         ordered, leading, awaited = sorted(found, key=_position), set[Group](), set(second.inputs)
         for group in reversed(ordered):
             if not awaited.isdisjoint(group.outputs):
@@ -268,9 +267,7 @@ class Grouping:
 
 
 def _too_far_apart(first: Group) -> Refusal:
-    template = "they lie so far apart that over {limit} other kernels would have to be reordered"
-    reason = Reason(template, limit=MAX_BETWEEN)
-    return Refusal("too_far_apart", reason, first.outputs[0], MAX_BETWEEN, len(first.dependents))
+    return Refusal("too_far_apart", _FAR_APART, first.outputs[0], MAX_BETWEEN, len(first.dependents))
 
 
 def is_free_reshape(node: Node) -> bool:

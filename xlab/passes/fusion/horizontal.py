@@ -75,16 +75,19 @@ def _small_kernels(module: Module, computation: Computation, plans: Plans) -> di
         picked = all(isinstance(computation[id].op, ops.GetTupleElement) for id in users[each.id])
         if not (isinstance(each.shape, Shape) or (picked and each is not computation.root)):
             continue
-        # The planner will find the kernels of a batch again as its connected pieces.
-        if len(connected((x for x in body if not isinstance(x.op, ops.Tuple)), (x.id for x in results))) > 1:
-            continue
         plan = plans.of(module, computation, each)
         if isinstance(plan, Plan) and can_be_batched(plan) and plan.predicted_us <= SMALL_US:
             # An array that others read may be updated in place only after they have.
             arrays = [each.operands[operand] for _, operand in plan.in_place]
-            if all(len(users[id]) == 1 for id in arrays):
+            if all(len(users[id]) == 1 for id in arrays) and _is_one_piece(body):
                 small[each.id] = plan
     return small
+
+
+def _is_one_piece(body: Computation) -> bool:
+    """The planner will find the kernels of a batch again as its connected pieces."""
+    members = (each for each in body if not isinstance(each.op, ops.Tuple))
+    return len(connected(members, (each.id for each in body.outputs))) == 1
 
 
 def _batches(computation: Computation, small: dict[int, Plan], is_looped: bool) -> Iterator[_Batch]:

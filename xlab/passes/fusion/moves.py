@@ -24,7 +24,7 @@ MAX_THROUGH = 4
 #: Two groups are far apart with more instructions than this between them.
 FAR_APART = 300
 
-_number = attrgetter("number")
+_number, _saved_us = attrgetter("number"), attrgetter("saved_us")
 
 
 @dataclass(eq=False, slots=True)
@@ -39,14 +39,12 @@ class Move:
     behind: tuple[Group, ...] = ()
     unfused_us: float = field(init=False)
     fused_us: float = field(init=False)
+    saved_us: float = field(init=False)
 
     def __post_init__(self) -> None:
         self.unfused_us = sum([group.predicted_us for group in self.before])
         self.fused_us = sum([group.predicted_us for group, _ in self.after])
-
-    @property
-    def saved_us(self) -> float:
-        return self.unfused_us - self.fused_us
+        self.saved_us = self.unfused_us - self.fused_us
 
 
 class Moves:
@@ -60,15 +58,16 @@ class Moves:
 
     def copy(self, producer: Group, tolerance: float = 0) -> Move | None:
         """Copy a producer into all its users that can take it, or just those that then run no slower."""
-        users = self.grouping.users(producer)
-        attempts = {user: self._join(user, [producer], user.outputs, explain=False) for user in users}
-        legal = {user: new for user, new in attempts.items() if isinstance(new, Group)}
-        willing = {
-            user: new for user, new in legal.items() if new.predicted_us < user.predicted_us * (1 + tolerance)
-        }
+        legal: dict[Group, Group] = {}
+        willing: dict[Group, Group] = {}
+        for user in self.grouping.users(producer):
+            if isinstance(new := self._join(user, [producer], user.outputs, explain=False), Group):
+                legal[user] = new
+                if new.predicted_us < user.predicted_us * (1 + tolerance):
+                    willing[user] = new
         choices = [legal] if len(willing) == len(legal) else [willing, legal]
-        moves = (self._copy(producer, each) for each in choices if each)
-        return max((x for x in moves if isinstance(x, Move)), key=lambda x: x.saved_us, default=None)
+        moves = [move for each in choices if each and isinstance(move := self._copy(producer, each), Move)]
+        return max(moves, key=_saved_us, default=None)
 
     def copy_into(self, producer: Group, user: Group) -> Move | Refusal:
         new = self._join(user, [producer], user.outputs)
@@ -87,7 +86,8 @@ class Moves:
             return between
         through, behind = between
         if len(through) <= MAX_THROUGH and isinstance(move := self._unite([first, *through, second]), Move):
-            return replace(move, behind=tuple(behind))
+            move.behind = tuple(behind)
+            return move
         if not through or isinstance(move := self._unite([first, second]), Refusal):
             return move
         blocker = self.graph[next((x for x in through if x.barrier), through[0]).outputs[0]]
@@ -114,24 +114,25 @@ class Moves:
         options = []
         if any(id in user.inputs for id in producer.outputs):
             options.append(self.copy_into(producer, user))
-        if not options or self.grouping.still_needed(producer, [user]):
+        if not options or self.grouping.still_needed(producer, {user}):
             options.append(self.merge(producer, user))
         legal = [each for each in options if isinstance(each, Move)]
-        return max(legal, key=lambda move: move.saved_us) if legal else options[0]
+        return max(legal, key=_saved_us) if legal else options[0]
 
     def _unite(self, groups: Sequence[Group], explain: bool = True) -> Move | Refusal:
         *earlier, last = groups
-        read = {id for group in groups for id in group.inputs}
-        needed = {id for group in earlier for id in self.grouping.still_needed(group, groups)}
-        kept = tuple(id for group in earlier for id in group.outputs if id in needed or id not in read)
-        if isinstance(new := self._join(last, earlier, last.outputs + kept, explain), Refusal):
+        united, read, outputs = set(groups), {id for group in groups for id in group.inputs}, last.outputs
+        for group in earlier:
+            needed = self.grouping.still_needed(group, united)
+            outputs += tuple([id for id in group.outputs if id in needed or id not in read])
+        if isinstance(new := self._join(last, earlier, outputs, explain), Refusal):
             return new
         kind: decisions.Move = "siblings" if read.isdisjoint(groups[0].outputs) else "merge"
         return self._checked(Move(kind, groups[0], tuple(groups[1:]), tuple(groups), ((new, last),)))
 
     def _copy(self, producer: Group, users: dict[Group, Group]) -> Move | Refusal:
         after = [(new, user) for user, new in users.items()]
-        kept = self.grouping.still_needed(producer, users)
+        kept = self.grouping.still_needed(producer, users.keys())
         if kept:
             rest = producer if kept == producer.outputs else self._join(producer, [], kept)
             after.insert(0, (rest if isinstance(rest, Group) else producer, producer))
@@ -234,5 +235,5 @@ def _reads_both(group: Group, update: Node) -> bool:
     return update.id in group.inputs and update.operands[0] in group.inputs
 
 
-def _in_order(*groups: Group) -> list[Group]:
-    return sorted(groups, key=lambda group: group.position)
+def _in_order(a: Group, b: Group) -> tuple[Group, Group]:
+    return (a, b) if a.position <= b.position else (b, a)

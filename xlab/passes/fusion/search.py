@@ -156,9 +156,9 @@ class Search:
             for each in upstream:
                 is_crowded = any(len(grouping.readers[id]) > MAX_SIBLINGS for id in each.outputs)
                 (self._crowded if is_crowded else producers)[each] = None
-            partners = [each for each in upstream if grouping.still_needed(each, [group])]
+            partners = [each for each in upstream if grouping.still_needed(each, {group})]
             partners += [
-                x for x in _nearest(group, grouping.users(group)) if grouping.still_needed(group, [x])
+                x for x in _nearest(group, grouping.users(group)) if grouping.still_needed(group, {x})
             ]
             for other in partners + _nearest(group, self._siblings(group)):
                 pairs.setdefault(frozenset((group, other)), (group, other))
@@ -174,14 +174,14 @@ class Search:
             if self.graph[id].elements == 1 or group.plan is FREE:
                 continue
             if size >= least:
-                yield from (each for each in self.grouping.readers_near(id, group) if each.plan is not FREE)
+                yield from [each for each in self.grouping.readers_near(id, group) if each.plan is not FREE]
             elif group.predicted_us < self._short_us and not group.members.isdisjoint(self._folds):
                 yield from (x for x in self.grouping.readers_near(id, group) if _are_alike(x, group))
 
     def _push(self, move: Move | Refusal | None) -> None:
         if _saves_time(move):
             # Among near-equal savings small groups go first, so a long chain joins as a tree, not one by one.
-            size = sum(len(group.members) for group, _ in move.after)
+            size = sum([len(group.members) for group, _ in move.after])
             saving = float(f"{move.saved_us:.2g}")
             heapq.heappush(self._queue, (-saving, size, next(self._serial), move))
 
@@ -219,7 +219,7 @@ class Search:
         grouping, changed = self.grouping, []
         while values:
             group = grouping.owner.get(id := values.pop())
-            if not group or group.barrier or id in (kept := grouping.still_needed(group, ())):
+            if not group or group.barrier or id in (kept := grouping.still_needed(group, set())):
                 continue
             if isinstance(rest := grouping.make(group.members, kept) if kept else None, Refusal):
                 continue
@@ -247,5 +247,6 @@ def _are_alike(first: Group, second: Group) -> bool:
 
 
 def _nearest(group: Group, others: Iterable[Group]) -> list[Group]:
-    fusible = dict.fromkeys(each for each in others if not each.barrier and each is not group)
-    return sorted(fusible, key=lambda each: abs(each.position[0] - group.position[0]))[:NEAREST]
+    here = group.position[0]
+    distance = {x: abs(x.position[0] - here) for x in others if not x.barrier and x is not group}
+    return sorted(distance, key=distance.__getitem__)[:NEAREST]
