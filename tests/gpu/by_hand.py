@@ -10,7 +10,7 @@ from xlab.cost.targets import TARGETS
 from xlab.emitters.kernel import HostCode
 from xlab.gpu.nvptx import thread as nvptx
 from xlab.gpu.nvptx.hopper import GpuHopperThread
-from xlab.gpu.simulator import thread as host
+from xlab.gpu.simulator import jit
 from xlab.gpu.simulator.hopper import SimulatedHopperThread
 from xlab.hlo.types import type_of
 from xlab.runtime.card import attached_card, why_no_gpu
@@ -34,9 +34,9 @@ def run(body, launch, arrays, on="simulator"):
     arrays = [np.array(each, order="C") for each in arrays]
     if on == "gpu":
         return _run_on_gpu(to_ptx(body, launch, arrays), launch, arrays)
-    module, buffers, requests = host.new_module(), [], {}
+    module, buffers, requests = jit.new_module(), [], {}
     _emit(body, arrays, SimulatedHopperThread, module, launch, buffers=buffers, requests=requests)
-    engine = host.load(module)
+    engine = jit.load(module)
     code = HostCode(engine, (engine.get_function_address("kernel"),), buffers, (requests["kernel"],))
     simulate_launch(code, 0, launch, [each.reshape(-1).view(np.uint8) for each in arrays])
     return arrays[-1]

@@ -17,7 +17,7 @@ from xlab.gpu.elemental import Elements
 from xlab.gpu.nvptx import libdevice
 from xlab.gpu.nvptx import thread as nvptx
 from xlab.gpu.nvptx.hopper import GpuHopperThread
-from xlab.gpu.simulator import thread as host
+from xlab.gpu.simulator import jit
 from xlab.gpu.simulator.block import Request
 from xlab.gpu.simulator.hopper import Requests, SimulatedHopperThread
 from xlab.gpu.thread import Buffer, Thread
@@ -145,11 +145,11 @@ class Generator:
 
     @cached_property
     def host_code(self) -> HostCode:
-        module, buffers, requests = host.new_module(), list[Buffer](), Requests()
+        module, buffers, requests = jit.new_module(), list[Buffer](), Requests()
         self._emit(
             partial(SimulatedHopperThread, module, strict=self.strict, buffers=buffers, requests=requests)
         )
-        engine, symbols = host.load(module), [_symbol(each) for each in self.plan.launches]
+        engine, symbols = jit.load(module), [_symbol(each) for each in self.plan.launches]
         entries = tuple(map(engine.get_function_address, symbols))
         return HostCode(engine, entries, buffers, tuple(requests[each] for each in symbols))
 

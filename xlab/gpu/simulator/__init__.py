@@ -3,6 +3,7 @@
 Its files:
 
     thread, matrix, hopper          the interface, as code for the host in which each thread is a coroutine
+    jit                             compiles that code
     scheduler                       runs an ordinary kernel, warp by warp from barrier to barrier
     clusters, block                 run a kernel for Hopper, whose warps wait for different things
     barriers, copy_engine, wgmma    what its threads stop to ask for, in NumPy

@@ -60,12 +60,11 @@ class SimulatedHopperThread(SimulatedMatrixThread, HopperThread):
         self._watcher = ir.Function(module, signature, f"{symbol}_watch")
 
     def finish(self) -> None:
-        """Only now is it known whether accesses need watching. If not, LLVM drops the empty calls."""
+        """Only now is it known whether accesses need watching. If not, the watcher is empty."""
         super().finish()
         b = Builder(self._watcher)
         self._watcher.linkage = "internal"
         if self._requests:
-            self._watcher.attributes.add("noinline")
             emit_watch(self.launch, b)
         b.llvm.ret_void()
 

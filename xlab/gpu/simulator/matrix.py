@@ -16,6 +16,7 @@ from xlab.errors import InternalError
 from xlab.gpu.builder import UNSIGNED, Builder, Cell, Scalar, register_type
 from xlab.gpu.conversions import decode
 from xlab.gpu.matrix_thread import Factors, Fragment, MatrixThread
+from xlab.gpu.simulator.jit import call_resident
 from xlab.gpu.simulator.thread import POISON, SimulatedThread, State, get, put
 from xlab.gpu.thread import Buffer
 from xlab.hlo.types import F32, PRED, S32, S64, U16, U32, ElementType
@@ -80,7 +81,9 @@ class SimulatedMatrixThread(SimulatedThread, MatrixThread):
         numbers = (self.thread_id % WARP, self.constant(len(left)), self.constant(len(right)))
         types = type if isinstance(type, tuple) else (type, type)
         emit = partial(_mma, types, sums[0].type)
-        self._helper(f"mma_{types[0]}_{types[1]}", emit, mailbox, array, *(x.ir for x in numbers))
+        self._helper(
+            f"mma_{types[0]}_{types[1]}_{sums[0].type}", emit, mailbox, array, *(x.ir for x in numbers)
+        )
         return [get(self, array, self.constant(n), each.type) for n, each in enumerate(sums)]
 
     @contextmanager
@@ -124,21 +127,17 @@ class SimulatedMatrixThread(SimulatedThread, MatrixThread):
         return mailbox
 
     def _helper(self, name: str, emit: Callable[..., None], *arguments: ir.Value) -> None:
-        """Call a function that is written once, since a coroutine is slow to compile when it is long."""
-        module = self.function.module
-        if name not in module.globals:
-            b = Builder(
-                ir.Function(module, ir.FunctionType(ir.VoidType(), [x.type for x in arguments]), name)
-            )
-            b.function.linkage = "internal"
-            b.function.attributes.add("noinline")
+        """Call a resident function. `emit` is given its builder and its arguments, integers as scalars."""
+
+        def write(b: Builder) -> None:
             types = {register_type(each): each for each in (S32, S64)}
             given = (
                 Scalar(b, x, types[x.type]) if isinstance(x.type, ir.IntType) else x for x in b.function.args
             )
             emit(b, *given)
             b.llvm.ret_void()
-        self.llvm.call(module.globals[name], arguments)
+
+        call_resident(self, name, ir.VoidType(), write, *arguments)
 
 
 def _fill(b: Builder, address: Scalar, byte: int, size: Scalar) -> None:

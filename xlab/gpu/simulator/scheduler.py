@@ -15,22 +15,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from llvmlite import binding as llvm
 from llvmlite import ir
 
 from xlab.cost.hardware import WARP
 from xlab.gpu.builder import Builder, Cell, Scalar
-from xlab.gpu.simulator.thread import (
-    KERNEL_TYPE,
-    POISON,
-    Fault,
-    get,
-    load,
-    new_module,
-    put,
-    read_fault,
-    state_field,
-)
+from xlab.gpu.simulator.jit import resident
+from xlab.gpu.simulator.thread import KERNEL_TYPE, POISON, Fault, get, put, read_fault, state_field
 from xlab.hlo.types import PRED, S32, S64, U8
 
 _POINTER, _I1, _I8, _I32, _I64 = ir.PointerType(), *(ir.IntType(n) for n in (1, 8, 32, 64))
@@ -41,26 +31,19 @@ class Scheduler(NamedTuple):
     run_blocks: Callable[[int, int, int, int, int, int], None]
     #: Runs the ready threads among `first` up to `last` of a block: (kernel, state, block, first, last).
     advance: Callable[[int, int, int, int, int], None]
-    #: Keeps their code alive.
-    engine: llvm.ExecutionEngine
 
 
 @cache
 def scheduler() -> Scheduler:
-    _emit_scheduler(module := new_module())
-    _emit_advance(module)
-    engine = load(module)
+    def function(name: str, integers: int, emit: Callable[[Builder], None]) -> Callable[..., None]:
+        signature = ir.FunctionType(ir.VoidType(), [KERNEL_TYPE.as_pointer(), _POINTER, *[_I32] * integers])
+        in_c = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int32] * integers)
+        return in_c(resident(name, signature, emit))
 
-    def function(name: str, integers: int) -> Callable[..., None]:
-        signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int32] * integers)
-        return signature(engine.get_function_address(name))
-
-    return Scheduler(function("run_blocks", 4), function("advance", 3), engine)
+    return Scheduler(function("run_blocks", 4, _emit_run_blocks), function("advance", 3, _emit_advance))
 
 
-def _emit_scheduler(module: ir.Module) -> None:
-    signature = ir.FunctionType(ir.VoidType(), [KERNEL_TYPE.as_pointer(), _POINTER, *[_I32] * 4])
-    b = Builder(ir.Function(module, signature, "run_blocks"))
+def _emit_run_blocks(b: Builder) -> None:
     kernel, state, *integers = b.function.args
     first, last, threads, shared_bytes = (Scalar(b, each, S32) for each in integers)
 
@@ -101,10 +84,8 @@ def _emit_scheduler(module: ir.Module) -> None:
     b.llvm.ret_void()
 
 
-def _emit_advance(module: ir.Module) -> None:
+def _emit_advance(b: Builder) -> None:
     """A warp goes on through a shuffle once all its lanes are there, however far apart they were before."""
-    signature = ir.FunctionType(ir.VoidType(), [KERNEL_TYPE.as_pointer(), _POINTER, *[_I32] * 3])
-    b = Builder(ir.Function(module, signature, "advance"))
     kernel, state, *integers = b.function.args
     block, first, last = (Scalar(b, each, S32) for each in integers)
     ready, waiting = (state_field(b.llvm, state, name) for name in ("ready", "waiting"))

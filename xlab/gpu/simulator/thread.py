@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
-from llvmlite import binding as llvm
 from llvmlite import ir
 
 from xlab.cost.hardware import MAX_BLOCK_THREADS, VECTOR_BYTES, WARP
 from xlab.gpu.approximations import SpecialFunction
 from xlab.gpu.builder import Builder, Cell, Scalar, register_type
+from xlab.gpu.simulator.jit import call_resident
 from xlab.gpu.thread import Buffer, Shuffle, Thread
 from xlab.hlo.types import F32, S32, S64, U32, ElementType
 from xlab.record.plans import Launch
@@ -186,7 +186,7 @@ class SimulatedThread(Thread):
             number,
         )
         arguments = [self._state, buffer.pointer, offset.resize(S64).ir, *map(_I64, facts), self.thread_id.ir]
-        return self.llvm.call(_checked_address(self.function.module), arguments)
+        return call_resident(self, "checked_address", _POINTER, _checked_address, *arguments)
 
     def matching_lanes(self, value: Scalar, bits: int) -> Scalar:
         mine, alike = value.resize(U32) & (1 << bits) - 1, Cell(self.constant(0, U32))
@@ -225,14 +225,8 @@ class SimulatedThread(Thread):
         self.llvm.position_at_end(resumed)
 
 
-def _checked_address(module: ir.Module) -> ir.Function:
+def _checked_address(b: Builder) -> None:
     """(state, buffer, offset, last valid offset, element bytes, alignment, number, thread) -> address"""
-    if "checked_address" in module.globals:
-        return module.globals["checked_address"]
-    signature = ir.FunctionType(_POINTER, [_POINTER, _POINTER, *[_I64] * 5, _I32])
-    b = Builder(ir.Function(module, signature, "checked_address"))
-    b.function.linkage = "internal"
-    b.function.attributes.add("noinline")
     state, base, *integers, thread = b.function.args
     offset, last, size, alignment, number = (Scalar(b, each, S64) for each in integers)
     address = b.llvm.gep(base, [(offset * size).ir], source_etype=_I8)
@@ -250,29 +244,7 @@ def _checked_address(module: ir.Module) -> ir.Function:
                 b.llvm.store(value.ir, state_field(b.llvm, state, name))
         b.llvm.ret(state_field(b.llvm, state, "sink"))
     b.llvm.ret(address)
-    return b.function
 
 
 def read_fault(b: Builder, state: ir.Value) -> Scalar:
     return Scalar(b, b.llvm.load(state_field(b.llvm, state, "fault"), typ=_I64), S64)
-
-
-def new_module() -> ir.Module:
-    module = ir.Module("xlab")
-    module.triple = llvm.get_process_triple()
-    return module
-
-
-def load(module: ir.Module) -> llvm.ExecutionEngine:
-    """Machine code for `module`, which lives as long as the engine."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_triple(module.triple).create_target_machine(opt=1, jit=True)
-    module.data_layout = str(machine.target_data)
-    parsed = llvm.parse_assembly(str(module))
-    parsed.verify()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-    passes.getModulePassManager().run(parsed, passes)
-    engine = llvm.create_mcjit_compiler(parsed, machine)
-    engine.finalize_object()
-    return engine
