@@ -1,6 +1,6 @@
 // The Advice view: findings, best first, which arrive as their experiments end.
 
-import { button, fill, h, problem, scroller, withShare } from "./dom.js";
+import { button, fill, h, problem, scroller, withCode, withShare } from "./dom.js";
 import { isSame } from "./session.js";
 
 /** @import { Session } from "./session.js" */
@@ -87,9 +87,4 @@ export class AdviceView {
         button(".primary", "Try it", tryIt, "Open the changed program beside this one"),
     );
   }
-}
-
-/** What stands in backticks is code. @param {string} text */
-function withCode(text) {
-  return text.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 }

@@ -70,6 +70,17 @@ export function scroller(spec) {
   return Object.assign(h(`${spec}.scrolls`), { tabIndex: 0 });
 }
 
+/** What stands in backticks is code. @param {string} text */
+export function withCode(text) {
+  return text.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
+}
+
+/** A pass's help. Prose wraps to the pane, and what is laid out by hand keeps its lines. @param {string} text */
+export function paragraphs(text) {
+  const isLaidOut = (/** @type {string} */ paragraph) => /^(\s|- |\d+\. )| {2}/m.test(paragraph);
+  return text.split("\n\n").map((each) => (isLaidOut(each) ? h("p", each) : h("p.prose", ...withCode(each))));
+}
+
 /**
  * A label that explains itself when it is pointed at, if the glossary has it.
  * @param {string} spec

@@ -1,6 +1,6 @@
 // The Steps view: the pipeline as a tree, and what the chosen pass did. Its first stop is the whole compilation.
 
-import { barRow, button, figure, fill, h, markCurrent, scroller, slider, tabs } from "./dom.js";
+import { barRow, button, figure, fill, h, markCurrent, paragraphs, scroller, slider, tabs } from "./dom.js";
 import { SceneView, toReveal } from "./scene.js";
 import { askXlab } from "./whatif.js";
 
@@ -127,7 +127,7 @@ export class StepsView {
     if (this.#body.firstChild !== shown[0]) fill(this.#body, ...shown);
     if (this.#mode === "help") {
       session.load(this.#text, "step", { snapshot }, ({ help }) =>
-        fill(this.#text, help || "This pass has no description."),
+        fill(this.#text, ...paragraphs(help || "This pass has no description.")),
       );
     } else if (this.#mode === "text") {
       /** @type {Record<string, string>} */

@@ -1,6 +1,6 @@
 // A kernel's tile passes: each one's diff and help, pictures of the program it leaves, and a what-if.
 
-import { button, fill, h, input, markCurrent, scroller, tabs } from "./dom.js";
+import { button, fill, h, input, markCurrent, paragraphs, scroller, tabs } from "./dom.js";
 import { memoryMap } from "./tile-memory.js";
 import { holdings } from "./tile-threads.js";
 import { timeline } from "./tile-timeline.js";
@@ -106,7 +106,7 @@ export class TilesView {
     if (this.#body.firstChild !== shown) fill(this.#body, shown);
     session.load(this.#text, "tile_step", { id, step }, ({ summary, help, lines }) => {
       fill(this.#summary, summary).title = summary;
-      fill(this.#help, help);
+      fill(this.#help, ...paragraphs(help));
       fill(this.#text, ...lines.map(([sign, markup]) => line(sign, markup)));
     });
     if (mode === "diff" || mode === "help") return;
