@@ -64,7 +64,7 @@ class KernelCode:
 
     @property
     def unoptimized_llvm_ir(self) -> str:
-        return self.generator.source()
+        return self.generator.unoptimized_llvm_ir
 
     @property
     def llvm_ir(self) -> str:
@@ -103,6 +103,8 @@ class Generator:
     strict: bool
     fast_min_max: bool
     _gpu_code: cache.Generated | None = None
+    #: It is long, so it is kept only for someone who has asked to read it.
+    _source: str | None = None
 
     @cached_property
     def key(self) -> str:
@@ -130,16 +132,24 @@ class Generator:
     @cached_property
     def positions(self) -> list[int | None]:
         located = partial(origins.LocatedElements, heroes=self.plan.heroes)
-        return origins.positions(self.gpu_code.ptx, self.generate(located).ptx)
+        return origins.positions(self.gpu_code.ptx, self._compile(self._write(located)).ptx)
 
-    def source(self, elements: Callable[[Thread, Body], Elements] = Elements) -> str:
+    @property
+    def unoptimized_llvm_ir(self) -> str:
+        self._source = self._source or self._write()
+        return self._source
+
+    def generate(self) -> cache.Generated:
+        return self._compile(self._source or self._write())
+
+    def _write(self, elements: Callable[[Thread, Body], Elements] = Elements) -> str:
         """The LLVM IR as the emitter writes it."""
         module = nvptx.new_module(self.target)
         self._emit(partial(GpuHopperThread, module, strict=self.strict, target=self.target), elements)
         return str(module)
 
-    def generate(self, elements: Callable[[Thread, Body], Elements] = Elements) -> cache.Generated:
-        optimized = nvptx.optimize(source := self.source(elements), self.target)
+    def _compile(self, source: str) -> cache.Generated:
+        optimized = nvptx.optimize(source, self.target)
         library = libdevice.fingerprint() if libdevice.PREFIX in source else None
         return cache.Generated(str(optimized), nvptx.to_ptx(optimized, self.target), library)
 
