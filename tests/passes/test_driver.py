@@ -1,3 +1,4 @@
+import gc
 import re
 
 import numpy as np
@@ -7,6 +8,7 @@ import xlab
 from tests.passes.check import check_pass, context, hlo, module_of, opcodes, run_passes
 from xlab.errors import InternalError, InvalidInputError
 from xlab.hlo import ops
+from xlab.hlo.editor import Reason
 from xlab.passes.driver import Pass, Pipeline, run_pass, run_pipeline
 from xlab.passes.pipeline import PIPELINE
 from xlab.passes.rules import apply_rules, rule
@@ -41,6 +43,25 @@ def test_steps_chain_and_carry_their_path_and_help():
     assert first.path == ("simplification",)
     assert first.help.startswith("The algebraic simplifier")
     assert all(each.help for each in steps)
+
+
+def test_a_step_has_only_its_own_events_though_nothing_changed_before_it():
+    def remark(editor, _):
+        editor.log("remark", Reason("it is fine as it is"))
+
+    steps, _ = run(Pipeline("remarks", Pass.of(remark), Pass.of(remark), Pass.of(double), Pass.of(remark)))
+    assert [[x.rule for x in each.events] for each in steps] == [
+        ["remark"],
+        ["remark"],
+        ["double"],
+        ["remark"],
+    ]
+
+
+def test_the_garbage_collector_is_left_as_it_was():
+    before = gc.isenabled(), gc.get_threshold()
+    run()
+    assert (gc.isenabled(), gc.get_threshold()) == before
 
 
 def test_a_fixed_point_ends_with_a_round_that_changes_nothing():

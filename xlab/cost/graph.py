@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, count, filterfalse
 from operator import attrgetter
 
 from xlab.analysis.indexing import index_sizes, operand_map
@@ -25,7 +24,7 @@ MAX_SCANNED_ROW = 4096
 
 _PLAIN = (ops.Broadcast, ops.Reshape, ops.Bitcast, ops.Constant, ops.Iota)
 
-_id, _position, _kind, _operands = map(attrgetter, ("id", "position", "kind", "operands"))
+_position, _kind = attrgetter("position"), attrgetter("kind")
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,12 +145,13 @@ class Region:
         self.graph, self.target = graph, graph.target
         self.ids = frozenset(members)
         self.members = sorted(map(graph.__getitem__, self.ids), key=_position)
-        self._written = tuple(outputs)
-        self._wiring = list(chain.from_iterable(map(_operands, self.members)))
-        read = filterfalse(self.ids.__contains__, chain(self._wiring, self._written))
-        self.input_ids = tuple(dict.fromkeys(read))
+        self.outputs = list(map(graph.__getitem__, outputs))
+        # The members are numbered, and then the inputs as they are first read.
+        place = {node.id: number for number, node in enumerate(self.members)}
+        self._wiring = [place.setdefault(id, len(place)) for node in self.members for id in node.operands]
+        self._written = [place.setdefault(node.id, len(place)) for node in self.outputs]
+        self.input_ids = tuple(place)[len(self.members) :]
         self.inputs = list(map(graph.__getitem__, self.input_ids))
-        self.outputs = list(map(graph.__getitem__, self._written))
 
     @cached_property
     def notable(self) -> list[Node]:
@@ -174,8 +174,7 @@ class Region:
 
     def structure(self) -> Hashable:
         """Equal for regions of one graph that get the same plan, as those of a model's layers do."""
-        place = dict(zip(map(_id, self.members + self.inputs), count(), strict=False)).__getitem__
-        return (*map(_kind, self.members), None, *map(place, self._wiring), None, *map(place, self._written))
+        return (*map(_kind, self.members), None, *self._wiring, None, *self._written)
 
     def behind_reshapes(self, id: int) -> int:
         """The value whose memory this one is, as far as the members' reshapes go."""
@@ -194,4 +193,4 @@ class Region:
 
     def readers(self, id: int) -> int:
         """How many times the members name `id` as an operand."""
-        return self._wiring.count(id)
+        return sum([node.operands.count(id) for node in self.members])

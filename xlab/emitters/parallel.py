@@ -36,8 +36,6 @@ MIN_KERNELS = 16
 #: A module with this many instructions is likely to have so many.
 MIN_INSTRUCTIONS = 1000
 MAX_WORKERS = 16
-#: A kernel's IR stays alive until it is printed, so the collector need not look at it often.
-_ALLOCATIONS_PER_COLLECTION = 100_000
 
 #: An interpreter that was started ahead of its work, if there is one.
 _waiting: list[subprocess.Popen[bytes]] = []
@@ -173,7 +171,7 @@ def _serve() -> None:
     libdevice.fingerprint()  # Finding the library is slow, so it is done once for all workers.
     jobs, workers = pickle.load(sys.stdin.buffer)
     gc.freeze()  # Else each worker's collector would touch, and so copy, all that was imported.
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    gc.disable()  # A kernel's IR stays alive until it is printed, so workers collect only between jobs.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
     try:
         numbers = {pool.submit(_generate, job): number for number, job in enumerate(jobs)}
@@ -187,6 +185,7 @@ def _serve() -> None:
 
 
 def _generate(job: _Job) -> Generated | None:
+    gc.collect(0)
     if not isinstance(plan := Plans(job.target).of(job.module, job.module.entry, job.fusion), Plan):
         return None
     generator = KernelCode(job.module, job.fusion, plan, job.target, job.strict, job.fast_min_max).generator

@@ -75,11 +75,15 @@ class Pattern:
 
     def accepts_operands(self, ops: Sequence[Op]) -> bool:
         """False if no instruction with operands of these opcodes can match."""
-        splats = [op for op in ops if op.opcode in ("constant", "broadcast")]
-        return all(
-            any(map(each.accepts, ops)) if each.opcode else each.number is None or splats
-            for each in self.operands
+        orders = (ops, ops[::-1]) if self.opcode in COMMUTATIVE else (ops,)
+        return len(ops) >= len(self.operands) and any(
+            all(map(Pattern._may_be, self.operands, order)) for order in orders
         )
+
+    def _may_be(self, op: Op) -> bool:
+        if self.number is not None:
+            return op.opcode in ("constant", "broadcast")
+        return self.opcode is None or self.accepts(op)
 
     def match(self, editor: Editor, instruction: Instruction, bound: Bindings) -> list[Bindings]:
         """Every way that `instruction` fits, given the names that are `bound` already."""

@@ -31,7 +31,8 @@ from xlab.record.buffers import BufferAssignment
 from xlab.record.decisions import Decision
 from xlab.record.steps import Step
 
-_ALLOCATIONS_PER_COLLECTION = 100_000
+#: Objects, which take some 150 MB. Few compilations keep so many.
+_ALLOCATIONS_PER_COLLECTION = 1_000_000
 
 Condition = Callable[[Module, Context], bool]
 
@@ -170,7 +171,7 @@ def run_pipeline(
 
 @contextmanager
 def _collecting_seldom() -> Iterator[None]:
-    """Nearly all that passes allocate is kept, yet Python's collector spent a fifth of a what-if on it."""
+    """Most of what passes allocate is kept, so Python's collector had best look at it once, at the end."""
     usual, *older = gc.get_threshold()
     is_raised = 0 < usual < _ALLOCATIONS_PER_COLLECTION  # Else it is off, or another compile is running.
     if is_raised:
@@ -179,11 +180,17 @@ def _collecting_seldom() -> Iterator[None]:
         yield
     finally:
         if is_raised:
+            if gc.get_count()[0] > usual * older[0]:
+                gc.collect(1)  # Else it would go through both young generations, one after the other.
             gc.set_threshold(usual, *older)
 
 
-def run_pass(each: Pass, module: Module, context: Context, path: tuple[str, ...] = ()) -> Step:
-    editor = Editor(module)
+def run_pass(
+    each: Pass, module: Module, context: Context, path: tuple[str, ...] = (), editor: Editor | None = None
+) -> Step:
+    """An `editor` that earlier passes left unchanged can serve again, and has its indexes ready."""
+    editor = editor or Editor(module)
+    editor.events.clear()
     try:
         found = each.run(editor, context)
         after = editor.finish()
@@ -260,6 +267,7 @@ class _Driver:
         self.module = module
         self.context = context
         self.steps: list[Step] = []
+        self._editor = Editor(module)
         self._earlier = list(reversed(resume))
         self._disabled = set(map(_spelled, context.options.disable_hlo_passes))
         self._enabled = set(map(_spelled, context.options.enable_hlo_passes_only))
@@ -291,7 +299,9 @@ class _Driver:
         step = self._earlier.pop() if self._earlier else None
         if step is None or (step.name, step.path) != (each.name, path) or step.before is not self.module:
             self._earlier.clear()
-            step = run_pass(each, self.module, self.context, path)
+            if self._editor.module is not self.module:
+                self._editor = Editor(self.module)
+            step = run_pass(each, self.module, self.context, path, self._editor)
         self.steps.append(step)
         self._on_step()
         self.module = step.after

@@ -60,7 +60,7 @@ class Group:
     #: Groups already planned from this one and another, which are forgotten with it.
     attempts: dict[object, Group | Refusal] = field(default_factory=dict)
     #: More groups that depend on this one than may be reordered, if so many were ever found. While they all
-    #: remain, whatever lies beyond them is too far away.
+    #: remain, whatever lies beyond them is too far from it, and from all that it depends on.
     dependents: tuple[Group, ...] = ()
     predicted_us: float = field(init=False)
     _record: decisions.Group | None = None
@@ -148,10 +148,12 @@ class Grouping:
         """
         found: dict[Group, None] = {}
         values, end = list(first.outputs), second.position
-        if first.dependents and self._all_remain_before(first.dependents, end):
+        if first.dependents and self._has_many_dependents(first, end):
             return _too_far_apart(first)
         for user in itertools.chain.from_iterable(map(self.readers.__getitem__, values)):
             if user not in found and user.position < end:
+                if user.dependents and self._has_many_dependents(user, end):
+                    return _too_far_apart(first)
                 found[user] = None
                 values += user.outputs
                 if len(found) > MAX_BETWEEN:
@@ -198,8 +200,12 @@ class Grouping:
         for place, group in enumerate(order or ()):
             group.position = (place,)
 
-    def _all_remain_before(self, groups: Collection[Group], end: tuple[int, ...]) -> bool:
-        return all(map(self.groups.__contains__, groups)) and max(map(_position, groups)) < end
+    def _has_many_dependents(self, group: Group, end: tuple[int, ...]) -> bool:
+        """Whether its known `dependents` all remain, and lie before `end`."""
+        if not all(map(self.groups.__contains__, group.dependents)):
+            group.dependents = ()
+            return False
+        return max(map(_position, group.dependents)) < end
 
     def _add(self, group: Group, position: tuple[int, ...]) -> None:
         group.position, self.groups[group] = position, None
@@ -267,7 +273,7 @@ class Grouping:
 
 
 def _too_far_apart(first: Group) -> Refusal:
-    return Refusal("too_far_apart", _FAR_APART, first.outputs[0], MAX_BETWEEN, len(first.dependents))
+    return Refusal("too_far_apart", _FAR_APART, first.outputs[0], MAX_BETWEEN, MAX_BETWEEN + 1)
 
 
 def is_free_reshape(node: Node) -> bool:

@@ -5,7 +5,6 @@ inverse further down.
 """
 
 import math
-from collections.abc import Sequence
 
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
@@ -14,10 +13,17 @@ from xlab.hlo.values import Existing, Value
 from xlab.passes.rules import Rewrite, rule
 from xlab.passes.simplify.algebraic.axes import as_broadcast, reshape_broadcast, squeezed
 
+_OF_A_RESHAPE = (
+    "elementwise(reshape(x), *rest)",
+    "elementwise(a, reshape(x), *rest)",
+    "elementwise(a, b, reshape(x))",
+)
 
-@rule("elementwise(*operands)")
-def compute_before_broadcast(root: Value, operands: Sequence[Value]) -> Rewrite | None:
+
+@rule("elementwise(broadcast(x), *rest)", "elementwise(iota(), *rest)")
+def compute_before_broadcast(root: Value) -> Rewrite | None:
     """f(broadcast(x), broadcast(y)) -> broadcast(f(x, y))"""
+    operands = root.operands
     if not all(isinstance(each.op, ops.Broadcast | ops.Iota) for each in operands):
         return None
     sources = [found for each in operands if (found := as_broadcast(each))]
@@ -32,20 +38,21 @@ def compute_before_broadcast(root: Value, operands: Sequence[Value]) -> Rewrite 
     return Rewrite(small.broadcast(root.sizes, axes), reason)
 
 
-@rule("elementwise(*operands)")
-def compute_without_unit_axes(root: Value, operands: Sequence[Value]) -> Value | None:
+@rule(*_OF_A_RESHAPE)
+def compute_without_unit_axes(root: Value, x: Value) -> Value | None:
     """f(reshape(x), y) -> reshape(f(x, reshape(y))), if that sheds the axes of size 1"""
     if not isinstance(root.shape, Shape) or 1 not in root.sizes:
         return None
     sizes = squeezed(root.sizes)
-    if not any(isinstance(each.op, ops.Reshape) and each.operands[0].sizes == sizes for each in operands):
+    if x.sizes != sizes:
         return None
-    return Value(root.op, *(each.reshape(sizes) for each in operands)).reshape(root.sizes)
+    return Value(root.op, *(each.reshape(sizes) for each in root.operands)).reshape(root.sizes)
 
 
-@rule("elementwise(*operands)")
-def compute_before_reshape(root: Value, operands: Sequence[Existing]) -> Value | None:
+@rule(*_OF_A_RESHAPE)
+def compute_before_reshape(root: Existing) -> Value | None:
     """f(reshape(x), reshape(y)) -> reshape(f(x, y)), if no operand needs a new reshape"""
+    operands = root.operands
     reshapes = [each for each in operands if isinstance(each.op, ops.Reshape)]
     if not any(each.has_one_user for each in reshapes):
         return None
