@@ -56,7 +56,7 @@ class SimulatedHopperThread(SimulatedMatrixThread, HopperThread):
     ) -> None:
         super().__init__(module, symbol, launch, arguments, strict, buffers)
         self._requests = requests.setdefault(symbol, {})
-        signature = ir.FunctionType(ir.VoidType(), [ir.PointerType(), *[register_type(S32)] * 4])
+        signature = ir.FunctionType(ir.VoidType(), [*[ir.PointerType()] * 2, *[register_type(S32)] * 5])
         self._watcher = ir.Function(module, signature, f"{symbol}_watch")
 
     def finish(self) -> None:
@@ -256,6 +256,9 @@ class SimulatedHopperThread(SimulatedMatrixThread, HopperThread):
 
     def _watch(self, buffer: Buffer, offset: Scalar, count: int, access: Access) -> None:
         if buffer.is_shared:
-            byte = self._from_start(buffer.pointer) + offset.resize(S32) * buffer.type.bytes
-            facts = (self.thread_id, byte, self.constant(count * buffer.type.bytes), self.constant(access))
-            self.llvm.call(self._watcher, [self._state, *(each.ir for each in facts)])
+            facts = (
+                self.thread_id,
+                offset.resize(S32),
+                *map(self.constant, (count, buffer.type.bytes, access)),
+            )
+            self.llvm.call(self._watcher, [self._state, buffer.pointer, *(each.ir for each in facts)])

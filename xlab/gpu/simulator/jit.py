@@ -31,7 +31,11 @@ def load(module: ir.Module, level: int = 0) -> llvm.ExecutionEngine:
     parsed = llvm.parse_assembly(str(module))
     parsed.verify()
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=level))
-    passes.getModulePassManager().run(parsed, passes)
+    before, after = llvm.create_new_module_pass_manager(), llvm.create_new_module_pass_manager()
+    before.add_strip_symbols_pass()  # Splitting a coroutine copies it three times, with every value's name.
+    after.add_simplify_cfg_pass()  # It leaves switches that are decided, yet slow to generate code for.
+    for each in (before, passes.getModulePassManager(), after):
+        each.run(parsed, passes)
     engine = llvm.create_mcjit_compiler(parsed, machine)
     engine.finalize_object()
     return engine

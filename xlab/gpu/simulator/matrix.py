@@ -24,7 +24,7 @@ from xlab.hlo.types import F32, PRED, S32, S64, U16, U32, ElementType
 #: The copies that one thread can have in flight.
 MAX_COPIES = 512
 _WORDS_PER_LANE = MAX_BLOCK_THREADS // WARP
-_POINTER, _I8 = ir.PointerType(), ir.IntType(8)
+_POINTER, _I8, _I32 = ir.PointerType(), ir.IntType(8), ir.IntType(32)
 #: A copy in flight is four s64: where to, where from or 0 for zeros, how many bytes, and its batch.
 _RECORD = 4
 #: The record before the first holds three counts: copies started, copies landed, and batches committed.
@@ -55,17 +55,12 @@ class SimulatedMatrixThread(SimulatedThread, MatrixThread):
         for each in offsets:
             self._address(tile, each, 16 // tile.type.bytes)
         mailbox = self._post([each * tile.type.bytes for each in offsets])
-        lane = self.thread_id % WARP
-        g, t = lane // 4, lane % 4
+        name, emit = f"matrix_word_{transposed}", partial(_matrix_word, transposed)
 
         def word(number: int, matrix: int) -> Scalar:
-            def half(line: Scalar, element: Scalar) -> Scalar:
-                start = get(self, mailbox, (line + 8 * matrix) * _WORDS_PER_LANE + number, S32)
-                inside = start.bitcast(U32).at_most(tile.count * tile.type.bytes - 16).bitcast(S32)
-                return get(self, tile.pointer, inside // 2 + element, U16).resize(U32)
-
-            low, high = (half(t * 2 + n, g) if transposed else half(g, t * 2 + n) for n in (0, 1))
-            return low | high << 16
+            last = tile.count * tile.type.bytes - 16
+            numbers = (x.ir for x in (self.thread_id, *map(self.constant, (last, number, matrix))))
+            return Scalar(self, call_resident(self, name, _I32, emit, mailbox, tile.pointer, *numbers), U32)
 
         return [[word(number, matrix) for matrix in range(4)] for number in range(len(offsets))]
 
@@ -121,8 +116,9 @@ class SimulatedMatrixThread(SimulatedThread, MatrixThread):
         self._turn.set(turn ^ MAX_BLOCK_THREADS)
         start = self.thread_id // WARP * (2 * MAX_BLOCK_THREADS) + turn
         mailbox = self.llvm.gep(self._state, [(start * 4 + State.fragments.offset).ir], source_etype=_I8)
+        mine = self.llvm.gep(mailbox, [(self.thread_id % WARP * _WORDS_PER_LANE).ir], source_etype=_I32)
         for n, each in enumerate(words):
-            put(self, mailbox, self.thread_id % WARP * _WORDS_PER_LANE + n, each)
+            put(self, mine, self.constant(n), each)
         self._suspend(-1)
         return mailbox
 
@@ -165,6 +161,20 @@ def _land_copies(b: Builder, copies: ir.Value, pending: Scalar) -> None:
             with b.when(source.compare("!=", 0)):
                 ends = (b.llvm.inttoptr(each.ir, _POINTER) for each in (to, source))
                 b.call_raw("llvm.memcpy.p0.p0.i64", ir.VoidType(), *ends, size.ir, b.constant(0, PRED).ir)
+
+
+def _matrix_word(transposed: bool, b: Builder) -> None:
+    """(mailbox, tile, thread, last start of a line, which offset, matrix) -> the lane's word"""
+    mailbox, tile, *integers = b.function.args
+    thread, last, number, matrix = (Scalar(b, each, S32) for each in integers)
+    g, t = thread % WARP // 4, thread % 4
+
+    def half(line: Scalar, element: Scalar) -> Scalar:
+        start = get(b, mailbox, (line + matrix * 8) * _WORDS_PER_LANE + number, U32)
+        return get(b, tile, start.at_most(last).bitcast(S32) // 2 + element, U16).resize(U32)
+
+    low, high = (half(t * 2 + n, g) if transposed else half(g, t * 2 + n) for n in (0, 1))
+    b.llvm.ret((low | high << 16).ir)
 
 
 def _factor(bits: Scalar, type: ElementType, total: ElementType) -> Scalar:

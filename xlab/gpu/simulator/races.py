@@ -102,12 +102,18 @@ class History:
 
 
 def emit_watch(launch: Launch, b: Builder) -> None:
-    """The same checks, in generated code, for a thread's own access: (state, thread, byte, size, access).
+    """The same checks, in generated code, for a thread's own access.
 
-    It only stops the thread. `History` then finds the words for what went wrong.
+    The function takes (state, buffer, thread, offset, elements, element bytes, access). It only stops the
+    thread. `History` then finds the words for what went wrong.
     """
-    state, *integers = b.function.args
-    thread, byte, size, access = (Scalar(b, each, S32) for each in integers)
+    state, buffer, *integers = b.function.args
+    thread, offset, count, width, access = (Scalar(b, each, S32) for each in integers)
+    here, start = (
+        thread.like(b.llvm.ptrtoint(x, thread.ir.type))
+        for x in (buffer, state_pointer(b.llvm, state, "shared"))
+    )
+    byte, size = here - start + offset * width, count * width
     history, clocks, fences = (state_pointer(b.llvm, state, x) for x in ("history", "clocks", "registers"))
     first_warp = get(b, state_field(b.llvm, state, "first_warp"), b.constant(0), S32)
     warps, pieces, warp = launch.threads // WARP, history_shape(launch)[1], thread // WARP

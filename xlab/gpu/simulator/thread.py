@@ -8,16 +8,17 @@ state for Python to read.
 import ctypes
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from llvmlite import ir
 
 from xlab.cost.hardware import MAX_BLOCK_THREADS, VECTOR_BYTES, WARP
 from xlab.gpu.approximations import SpecialFunction
-from xlab.gpu.builder import Builder, Cell, Scalar, register_type
+from xlab.gpu.builder import Builder, Cell, Lanes, Scalar, register_type
 from xlab.gpu.simulator.jit import call_resident
 from xlab.gpu.thread import Buffer, Shuffle, Thread
-from xlab.hlo.types import F32, S32, S64, U32, ElementType
+from xlab.hlo.types import F32, S32, S64, U8, U32, ElementType
 from xlab.record.plans import Launch
 
 #: Fresh memory is filled with this byte, which reads as NaN in every float type.
@@ -132,12 +133,13 @@ class SimulatedThread(Thread):
         self._handle = self.call_raw("llvm.coro.begin", _POINTER, self._id, frame)
         self._cleanup, self._leave = (function.append_basic_block(name) for name in ("cleanup", "leave"))
         self._turn = Cell(self.constant(0))
+        self._waiting = state_field(self.llvm, self._state, "waiting", self.thread_id)
 
     def barrier(self) -> None:
         self._suspend(+1)
 
     def finish(self) -> None:
-        self.llvm.store(_I32(0), state_field(self.llvm, self._state, "waiting", self.thread_id))
+        self.llvm.store(_I32(0), self._waiting)
         self.llvm.branch(self._cleanup)
         self.llvm.position_at_end(self._cleanup)
         self.call_raw(
@@ -166,6 +168,21 @@ class SimulatedThread(Thread):
                 return one.binary("fdiv", x.intrinsic("sqrt"))
         return self.call("tanhf" if name == "tanh" else "exp2f", F32, x)
 
+    def load(self, buffer: Buffer, offset: Scalar, count: int = 1) -> Lanes:
+        """A vector is checked whole and then read by lanes: LLVM's quick code generator knows no vectors."""
+        if count & (count - 1):
+            return super().load(buffer, offset, count)
+        address, stored = self._address(buffer, offset, count), U8 if buffer.type.bytes == 1 else buffer.type
+        raw = (get(self, address, self.constant(lane), stored) for lane in range(count))
+        return [self._from_memory(each.ir, buffer.type) for each in raw]
+
+    def store(self, buffer: Buffer, offset: Scalar, lanes: Lanes) -> None:
+        if len(lanes) & (len(lanes) - 1):
+            return super().store(buffer, offset, lanes)
+        address = self._address(buffer, offset, len(lanes))
+        for lane, each in enumerate(lanes):
+            put(self, address, self.constant(lane), each.like(self._to_memory(each)))
+
     def _argument(self, number: int) -> ir.Value:
         table = state_pointer(self.prologue, self._state, "arguments")
         return self.prologue.load(
@@ -173,6 +190,10 @@ class SimulatedThread(Thread):
         )
 
     def _shared_memory(self) -> ir.Value:
+        return self._shared
+
+    @cached_property
+    def _shared(self) -> ir.Value:
         return state_pointer(self.prologue, self._state, "shared")
 
     def _address(self, buffer: Buffer, offset: Scalar, count: int) -> ir.Value:
@@ -214,9 +235,12 @@ class SimulatedThread(Thread):
 
     def _suspend(self, sign: int) -> None:
         self._sites += 1
-        self.llvm.store(
-            _I32(sign * self._sites), state_field(self.llvm, self._state, "waiting", self.thread_id)
-        )
+        self.llvm.store(_I32(sign * self._sites), self._waiting)
+        # After a fault nothing is resumed. This branch also keeps the kernel's work out of the block that
+        # suspends, which LLVM's quick code generator hands whole to its slow one.
+        suspending = self.function.append_basic_block("suspending")
+        self.llvm.cbranch(read_fault(self, self._state).equals(Fault.NONE).ir, suspending, self._leave)
+        self.llvm.position_at_end(suspending)
         outcome = self.call_raw("llvm.coro.suspend", _I8, ir.FormattedConstant(_Token(), "none"), _I1(0))
         resumed = self.function.append_basic_block("resumed")
         switch = self.llvm.switch(outcome, self._leave)
