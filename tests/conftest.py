@@ -18,7 +18,7 @@ os.environ["XLAB_CACHE_DIR"] = ""
 pytest.register_assert_rewrite("tests.corpus")
 
 #: These folders have the longest pieces of work. Started first, they leave no worker idle at the end.
-SLOWEST = ("browser", "notebooks", "docs", "emitters", "gpu")
+SLOWEST = ("browser", "notebooks", "docs", "emitters", "tiles", "gpu")
 
 
 def pytest_sessionstart():
@@ -47,7 +47,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
-        gc.set_threshold(20_000)
+        gc.set_threshold(200_000)
         gc.enable()
 
 
