@@ -13,6 +13,8 @@ INSTALLED := $(VENV)/installed$(CUDA)
 
 # Tests run side by side, except on a GPU, where they would disturb each other's timings.
 PARALLEL := $(if $(DRIVER),,-n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder)
+# Side by side, the threads of BLAS and PyTorch would only spin on cores that other tests are using.
+ONE_THREAD := $(if $(PARALLEL),OMP_NUM_THREADS=1)
 
 .PHONY: lab test test-install lint install screenshots lessons recordings stale-recordings
 
@@ -20,8 +22,10 @@ PARALLEL := $(if $(DRIVER),,-n auto --maxprocesses 4 --dist loadgroup --no-loads
 lab: $(INSTALLED)
 	$(BIN)/xlab lab --folder my-lessons $(LAB_FLAGS)
 
+# Many tests start a new Python, which would compile xlab anew wherever PYTHONDONTWRITEBYTECODE is set.
 test: $(INSTALLED)
-	$(BIN)/pytest $(PARALLEL) $(TEST_FLAGS)
+	$(BIN)/python -m compileall -q xlab benchmarks
+	$(ONE_THREAD) $(BIN)/pytest $(PARALLEL) $(TEST_FLAGS)
 
 # Needs the network. PYTHON makes the new environments.
 test-install: $(INSTALLED)
