@@ -9,6 +9,7 @@ from tests.emitters.check import draw, parse
 from tests.random_modules import FAMILIES, assert_agree, random_inputs, random_module
 from xlab.cost.graph import Region
 from xlab.passes.fusion.groups import Grouping
+from xlab.record.decisions import Refusal
 
 
 def compiled(entry, **options):
@@ -297,3 +298,28 @@ def test_random_modules_large_enough_for_vectors_and_batches(seed):
     inputs = random_inputs(module, seed)
     result = xlab.compile(module, xlab.Options(strict_math=True)).run(*inputs, on="simulator")
     assert_agree(result, xlab.evaluate(module, *inputs))
+
+
+def test_two_groups_are_too_far_apart_just_if_too_many_between_them_depend_on_the_first(monkeypatch):
+    limit, between, answers = 5, Grouping.between, set()
+
+    def checked(grouping, first, second):
+        found, reached = between(grouping, first, second), {first}
+        for each in grouping.in_order():
+            if each.position < second.position and not reached.isdisjoint(grouping.producers(each)):
+                reached.add(each)
+        answers.add(is_far := isinstance(found, Refusal))
+        assert is_far == (len(reached) - 1 > limit)
+        return found
+
+    def loss(weights, x):
+        for each in weights:
+            x = jax.nn.softmax(jnp.tanh(x @ each)) + x
+        return x.sum()
+
+    monkeypatch.setattr("xlab.passes.fusion.groups.MAX_BETWEEN", limit)
+    monkeypatch.setattr("xlab.passes.fusion.moves.FAR_APART", 0)
+    monkeypatch.setattr(Grouping, "between", checked)
+    matrix = jax.ShapeDtypeStruct((256, 256), "float32")
+    assert xlab.explore(jax.grad(loss), [matrix] * 4, matrix).failure is None
+    assert answers == {False, True}

@@ -25,6 +25,7 @@ from xlab.cost.targets import Target
 from xlab.emitters.kernel import Generator, KernelCode
 from xlab.emitters.plans import Plans
 from xlab.errors import InvalidInputError
+from xlab.garbage import collecting_seldom
 from xlab.gpu.cache import Generated
 from xlab.gpu.nvptx import libdevice
 from xlab.hlo.module import Computation, Instruction, Module
@@ -79,17 +80,14 @@ def with_code(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
 
     By the time the first comes, the workers have all their jobs, and go on whatever the caller does.
     """
-    ready, twins = list[Kernel](), dict[Generator, list[Kernel]]()
-    for kernel in kernels:
-        if isinstance(kernel.code, KernelCode) and not kernel.code.generator.is_ready():
-            twins.setdefault(kernel.code.generator, []).append(kernel)
-        else:
-            ready.append(kernel)
-    workers = min(worker_count(), len(twins))
-    is_shared = workers > 1 and (_waiting or len(twins) >= MIN_KERNELS)
-    # The longest jobs go first, so that the workers end together.
-    generators = sorted(twins, key=_likely_length, reverse=True) if is_shared else []
-    with _handed_out([_job(x, twins[x][0]) for x in generators], workers) as delivered:
+    with ExitStack() as stack:
+        with collecting_seldom():  # After the passes a full collection is due, and all workers would wait.
+            ready, twins = _sorted_out(kernels)
+            workers = min(worker_count(), len(twins))
+            is_shared = workers > 1 and (_waiting or len(twins) >= MIN_KERNELS)
+            # The longest jobs go first, so that the workers end together.
+            generators = sorted(twins, key=_likely_length, reverse=True) if is_shared else []
+            delivered = stack.enter_context(_handed_out([_job(x, twins[x][0]) for x in generators], workers))
         yield from ready
         for number, code in delivered:
             generators[number].accept(code)
@@ -97,6 +95,17 @@ def with_code(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
     for generator, waiting in twins.items():
         generator.accept(generator.generate())
         yield from waiting
+
+
+def _sorted_out(kernels: Sequence[Kernel]) -> tuple[list[Kernel], dict[Generator, list[Kernel]]]:
+    """Those that need no more work, and the others by the generator that they share."""
+    ready, twins = list[Kernel](), dict[Generator, list[Kernel]]()
+    for kernel in kernels:
+        if isinstance(kernel.code, KernelCode) and not kernel.code.generator.is_ready():
+            twins.setdefault(kernel.code.generator, []).append(kernel)
+        else:
+            ready.append(kernel)
+    return ready, twins
 
 
 def _likely_length(generator: Generator) -> int:

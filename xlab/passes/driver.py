@@ -6,17 +6,16 @@ if it changed, and records it. A pass that raises ends the run, and the steps be
 
 from __future__ import annotations
 
-import gc
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from xlab.errors import Error, InternalError, InvalidInputError, did_you_mean
+from xlab.garbage import collecting_seldom
 from xlab.hlo.editor import Editor
 from xlab.hlo.module import Module
 from xlab.hlo.source import is_installed
@@ -30,9 +29,6 @@ from xlab.record.autotuning import Autotuning
 from xlab.record.buffers import BufferAssignment
 from xlab.record.decisions import Decision
 from xlab.record.steps import Step
-
-#: Objects, which take some 150 MB. Few compilations keep so many.
-_ALLOCATIONS_PER_COLLECTION = 1_000_000
 
 Condition = Callable[[Module, Context], bool]
 
@@ -162,27 +158,11 @@ def run_pipeline(
         pipeline.find(name)
     driver = _Driver(module, context, resume, on_step)
     try:
-        with _collecting_seldom():
+        with collecting_seldom():
             driver.run(pipeline, ())
     except Error as failure:
         return Run(tuple(driver.steps), failure)
     return Run(tuple(driver.steps), None)
-
-
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """Most of what passes allocate is kept, so Python's collector had best look at it once, at the end."""
-    usual, *older = gc.get_threshold()
-    is_raised = 0 < usual < _ALLOCATIONS_PER_COLLECTION  # Else it is off, or another compile is running.
-    if is_raised:
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, *older)
-    try:
-        yield
-    finally:
-        if is_raised:
-            if gc.get_count()[0] > usual * older[0]:
-                gc.collect(1)  # Else it would go through both young generations, one after the other.
-            gc.set_threshold(usual, *older)
 
 
 def run_pass(

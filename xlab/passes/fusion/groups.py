@@ -59,9 +59,11 @@ class Group:
     arrival: tuple[int, int] = (0, 0)
     #: Groups already planned from this one and another, which are forgotten with it.
     attempts: dict[object, Group | Refusal] = field(default_factory=dict)
-    #: More groups that depend on this one than may be reordered, if so many were ever found. While they all
-    #: remain, whatever lies beyond them is too far from it, and from all that it depends on.
-    dependents: tuple[Group, ...] = ()
+    #: A position up to which more groups depend on this one than may be reordered, if one is known. Whatever
+    #: lies beyond is too far from it, and from all that it depends on.
+    horizon: tuple[int, ...] | None = None
+    #: The groups whose horizon counts on this one staying where it is.
+    counted_by: list[Group] = field(default_factory=list)
     predicted_us: float = field(init=False)
     _record: decisions.Group | None = None
 
@@ -148,16 +150,18 @@ class Grouping:
         """
         found: dict[Group, None] = {}
         values, end = list(first.outputs), second.position
-        if first.dependents and self._has_many_dependents(first, end):
+        if first.horizon and first.horizon < end:
             return _too_far_apart(first)
         for user in itertools.chain.from_iterable(map(self.readers.__getitem__, values)):
             if user not in found and user.position < end:
-                if user.dependents and self._has_many_dependents(user, end):
+                if user.horizon and user.horizon < end:
                     return _too_far_apart(first)
                 found[user] = None
                 values += user.outputs
                 if len(found) > MAX_BETWEEN:
-                    first.dependents = tuple(found)
+                    first.horizon = max(map(_position, found))
+                    for each in found:
+                        each.counted_by.append(first)
                     return _too_far_apart(first)
         if not found:
             return [], []
@@ -175,7 +179,7 @@ class Grouping:
         for group in old:
             del self.groups[group]
             group.attempts.clear()
-            group.dependents = ()
+            _forget_horizons(group)
             for id in group.inputs:
                 del self.readers[id][group], self._readers_in_order[id][self._place_among_readers(id, group)]
             for id in group.outputs:
@@ -186,6 +190,7 @@ class Grouping:
         self._reorderings += 1
         for n, moved in enumerate(behind):
             moved.position = (*group.position, -self._reorderings, n)
+            _forget_horizons(moved)
 
     def next_number(self) -> int:
         return next(self._numbers)
@@ -198,14 +203,7 @@ class Grouping:
         for group, position in new.items():
             self._add(group, (*position, 0))
         for place, group in enumerate(order or ()):
-            group.position = (place,)
-
-    def _has_many_dependents(self, group: Group, end: tuple[int, ...]) -> bool:
-        """Whether its known `dependents` all remain, and lie before `end`."""
-        if not all(map(self.groups.__contains__, group.dependents)):
-            group.dependents = ()
-            return False
-        return max(map(_position, group.dependents)) < end
+            group.position, group.horizon = (place,), None
 
     def _add(self, group: Group, position: tuple[int, ...]) -> None:
         group.position, self.groups[group] = position, None
@@ -270,6 +268,12 @@ class Grouping:
         if grouped_product(node):
             return stands_alone(node)
         return WAITING if is_tiled(node) else node.refusal
+
+
+def _forget_horizons(changed: Group) -> None:
+    for each in changed.counted_by:
+        each.horizon = None
+    changed.counted_by.clear()
 
 
 def _too_far_apart(first: Group) -> Refusal:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from xlab.hlo.editor import Reason
 from xlab.passes.fusion.groups import Group, Grouping
@@ -11,6 +12,9 @@ from xlab.record.decisions import Candidate, Decision, Refusal
 #: Past this many times the arithmetic, a slower fusion's reason mentions its recomputation.
 NOTABLE_RECOMPUTATION = 1.5
 
+#: The names of an edge's producer and of its consumers.
+_Ends = tuple[str, tuple[str, ...]]
+
 
 class DecisionLog:
     def __init__(self, grouping: Grouping) -> None:
@@ -18,7 +22,7 @@ class DecisionLog:
         self.decisions: list[Decision] = []
 
     def made(self, move: Move, passed_over: tuple[Candidate, ...], forced: bool) -> None:
-        self.decisions.append(replace(self._decision(move), forced=forced, queue=passed_over))
+        self.decisions.append(self._decision(move, self._ends(move), forced=forced, queue=passed_over))
 
     def candidate(self, move: Move) -> Candidate:
         return Candidate(move.kind, *self._ends(move), move.saved_us)
@@ -47,8 +51,8 @@ class DecisionLog:
         producer = self.graph[id].name
         consumers = self._readers(user, [id]) or self._readers(user, user.inputs)
         if isinstance(outcome, Move):
-            priced = replace(self._decision(outcome), refusal=_not_faster(outcome, id))
-            self.decisions.append(replace(priced, producer=producer, consumers=consumers))
+            refusal = _not_faster(outcome, id)
+            self.decisions.append(self._decision(outcome, (producer, consumers), refusal=refusal))
             return
         before = (self.grouping.owner[id].record, user.record)
         self.decisions.append(
@@ -73,8 +77,8 @@ class DecisionLog:
             refused = Decision(move="copy", producer=first, consumers=apart, refusal=refusal)
             self.decisions.append(replace(refused, unfused_us=unfused_us, fused_us=fused_us))
 
-    def _decision(self, move: Move) -> Decision:
-        producer, consumers = self._ends(move)
+    def _decision(self, move: Move, ends: _Ends, **outcome: Any) -> Decision:
+        producer, consumers = ends
         return Decision(
             move=move.kind,
             producer=producer,
@@ -83,9 +87,10 @@ class DecisionLog:
             after=tuple(group.record for group, _ in move.after),
             unfused_us=move.unfused_us,
             fused_us=move.fused_us,
+            **outcome,
         )
 
-    def _ends(self, move: Move) -> tuple[str, tuple[str, ...]]:
+    def _ends(self, move: Move) -> _Ends:
         """The instructions at the two ends of a move's edge. Siblings have none, and go by their outputs."""
         read = [id for id in move.producer.outputs if any(id in user.inputs for user in move.consumers)]
         consumers = tuple(name for user in move.consumers for name in self._readers(user, read))
