@@ -2,7 +2,15 @@ import os
 
 import pytest
 
-from tests.browser.lab import PATIENCE_MS, chromium, find_chromium, jupyter_lab, watched_page
+from tests.browser.lab import (
+    PATIENCE_MS,
+    chromium,
+    find_chromium,
+    jupyter_lab,
+    watched_page,
+    watched_tab,
+    window,
+)
 
 
 @pytest.fixture(scope="package")
@@ -40,9 +48,17 @@ def notebook(session):
     assert not found
 
 
+@pytest.fixture(scope="package")
+def shared_window(browser):
+    """A new window costs Chromium twice what a new tab does. The first tab holds this one open."""
+    with window(browser) as context:
+        context.new_page()
+        yield context
+
+
 @pytest.fixture
-def page(browser):
-    with watched_page(browser) as (page, problems):
+def page(shared_window):
+    with watched_tab(shared_window) as (page, problems):
         yield page
     assert not problems
 

@@ -36,10 +36,24 @@ def chromium():
 
 
 @contextmanager
-def watched_page(browser, **settings):
-    """A page, and the list of its console errors and of its requests to anywhere but this machine."""
+def window(browser, **settings):
+    """It shares no cookies and no storage with any other."""
     context = browser.new_context(**{"viewport": {"width": 1200, "height": 1000}} | settings)
     context.set_default_timeout(PATIENCE_MS)
+    yield context
+    context.close()
+
+
+@contextmanager
+def watched_page(browser, **settings):
+    """A watched tab in a window of its own."""
+    with window(browser, **settings) as context, watched_tab(context) as watched:
+        yield watched
+
+
+@contextmanager
+def watched_tab(context):
+    """A page, and the list of its console errors and of its requests to anywhere but this machine."""
     page, problems = context.new_page(), []
 
     def is_remote(url):
@@ -53,7 +67,8 @@ def watched_page(browser, **settings):
     page.on("console", lambda message: message.type == "error" and report(message.text))
     page.on("pageerror", lambda error: report(str(error)))
     yield page, problems
-    context.close()
+    page.close()
+    context.unroute(is_remote)
 
 
 @contextmanager
