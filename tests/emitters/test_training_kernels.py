@@ -11,7 +11,7 @@ from xlab.tuning.stream_probes import streams
 
 def plans(function, *shapes):
     module = xlab.trace(function, *(jax.ShapeDtypeStruct(each, "bfloat16") for each in shapes))
-    return [each.plan for each in xlab.compile(module).kernels]
+    return [each.plan for each in xlab.compile(module, xlab.Options(target="h100")).kernels]
 
 
 @pytest.fixture(scope="module")
