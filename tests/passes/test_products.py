@@ -40,9 +40,19 @@ def test_quantised_weights_are_never_written_out(type):
     assert compilation.buffers.scratch_bytes < 8192 * 28672 / 10
 
 
+def large_layer(type):
+    arrays = (type, 8192, 2048), (type, 2048, 8192), (type, 8192)
+    return explore(lambda x, w, b: jax.nn.gelu(x @ w + b), *arrays)
+
+
 def test_a_large_product_goes_to_the_library_with_its_epilogue():
-    compilation = explore(lambda x, w, b: jax.nn.gelu(x @ w + b), (8192, 2048), (2048, 8192), (8192,))
-    assert emitters(compilation) == ["library"]
+    assert emitters(large_layer("float32")) == ["library"]
+
+
+def test_a_generated_kernel_takes_it_where_ping_pong_hides_the_epilogue():
+    compilation = large_layer("bfloat16")
+    assert emitters(compilation) == ["matmul"] and compilation.kernels[0].plan.schedule.consumers == 2
+    assert emitters(compilation.what_if(library=["dot"])) == ["library"]
 
 
 def test_the_model_leaves_a_small_prologue_outside_a_large_product():
@@ -152,5 +162,5 @@ def test_a_wish_for_one_product_does_not_reach_its_twin():
         for n in range(2)
     ]
     module = parse("\n".join([*lines, "ROOT t = (bf16[4096,4096], bf16[4096,4096]) tuple(y0, y1)"]))
-    compilation = xlab.compile(module, xlab.Options(matmul=["d0"], library=["d1"]))
+    compilation = xlab.compile(module, xlab.Options(target="h100", matmul=["d0"], library=["d1"]))
     assert sorted(each.emitter for each in compilation.kernels) == ["library", "loop", "matmul"]

@@ -12,6 +12,7 @@ from tests.frontend.traces.recordings import unpack
 from tests.views.asking import ask
 from tests.views.programs import training_step
 from xlab.record.lookup import lookup
+from xlab.runtime.card import default_target
 
 
 @pytest.fixture(scope="module")
@@ -75,4 +76,4 @@ def test_a_file_that_was_edited_shows_only_the_lines_that_were_traced(tmp_path):
 def test_a_view_saves_as_a_picture(step, tmp_path, name, text):
     step.view(name).to_svg(tmp_path / "view.svg")
     words = "".join(ET.parse(tmp_path / "view.svg").getroot().itertext())
-    assert text in words and "predicted on h100" in words
+    assert text in words and f"predicted on {default_target().name}" in words
