@@ -3,7 +3,6 @@
 import gc
 import os
 import shutil
-from unittest import mock
 
 import pytest
 
@@ -19,24 +18,6 @@ pytest.register_assert_rewrite("tests.corpus")
 
 #: These folders have the longest pieces of work. Started first, they leave no worker idle at the end.
 SLOWEST = ("browser", "notebooks", "docs", "emitters", "tiles", "gpu")
-
-
-def pytest_sessionstart():
-    """XLA's reference results are small and needed once, so its time would go into optimising their code.
-
-    XLA reads its flags once, here. The processes that tests start do not inherit them.
-    """
-    if os.environ["JAX_PLATFORMS"] != "cpu":  # XLA:GPU would obey the same flag.
-        return
-
-    import jax  # Before jaxlib, whose logging it turns down.
-    from jaxlib import xla_client
-
-    flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
-    if jax.lib.__version__.startswith("0.10."):  # These emitters compile slowly. Later, the flag is gone.
-        flags.append("--xla_cpu_use_fusion_emitters=false")
-    with mock.patch.dict(os.environ, XLA_FLAGS=" ".join(flags)):
-        xla_client.CompileOptions()
 
 
 @pytest.hookimpl(wrapper=True)
