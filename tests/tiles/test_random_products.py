@@ -63,7 +63,6 @@ def check_every_step(compilation, kernel, check):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif("gpu" not in PLACES, reason="needs a GPU")
 @pytest.mark.parametrize("seed", range(120))
 @each_kind
 def test_on_the_gpu(kind, seed, small_card):
@@ -138,6 +137,16 @@ def test_ping_pong_after_every_pass_and_on_the_simulator(small_card):
 def test_ping_pong_on_the_gpu(small_card):
     for compilation, _, check in in_ping_pong(40, small_card):
         check(partial(compilation.run, on="gpu"))
+
+
+@pytest.mark.parametrize("epilogue", ["shared", "engine"])
+def test_a_consumer_passes_its_turn_once_all_its_threads_are_through(epilogue, small_card):
+    """The simulator runs a warp's lanes together, so only compute-sanitizer sees this race."""
+    module = parse(on_tiles(SIDES.format(side="bf16", n=64)))
+    wishes = {"tile": "64x64x64", "parts": 1, "overlap": 1, "epilogue": epilogue}
+    kernel = compile_kernel(module, target=small_card, **wishes)[1]
+    assert kernel.plan.schedule.epilogue == epilogue
+    assert re.search(r"barrier\(\)\n +arrive\(stored\[", kernel.tile_ir)
 
 
 def test_consumers_that_do_not_wait_their_turn_go_wrong(small_card):

@@ -45,9 +45,9 @@ def alternate_consumers(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
     start = next(n for n, op in enumerate(main.after) if not isinstance(op, ops.AwaitDots | ops.Arrive))
     ending, epilogue = main.after[:start], main.after[start:]
     if schedule.epilogue != "registers":
-        # Only the thread that started the engine's stores can wait for them, so the others wait for it.
-        drained = (*main.last, ops.Barrier()) if main.last else ()
-        epilogue = (await_turn("stored"), *epilogue, *drained, pass_turn("stored"))
+        # One lane passes the turn for its warp. It waits for the others' reads of the staged results, and for
+        # the one thread that can await the engine's.
+        epilogue = (await_turn("stored"), *epilogue, *main.last, ops.Barrier(), pass_turn("stored"))
     tile = (*main.before, await_turn("multiplied"), main.loop, pass_turn("multiplied"), *ending, *epilogue)
 
     consumer, first, stride = replace(consumer, instances=count), main.outer.start, main.outer.step
