@@ -15,6 +15,7 @@ from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from traitlets.config import Config
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 LESSONS = sorted(FOLDER.glob("*.ipynb"))
@@ -53,10 +54,17 @@ def with_solutions(lesson):
 
 def run(lesson, variables=(), **settings):
     """Execute a lesson in its folder, with none of the user's IPython settings."""
-    client = NotebookClient(
-        lesson, timeout=CELL_LIMIT_S, store_widget_state=False, record_timing=False, **settings
-    )
     with tempfile.TemporaryDirectory() as profile:
+        # Another test could take a TCP port between its choice and the kernel's start.
+        config = Config(KernelManager={"transport": "ipc", "ip": f"{profile}/kernel"})
+        client = NotebookClient(
+            lesson,
+            config=config,
+            timeout=CELL_LIMIT_S,
+            store_widget_state=False,
+            record_timing=False,
+            **settings,
+        )
         environment = os.environ | {"IPYTHONDIR": profile, "TQDM_DISABLE": "1"} | dict(variables)
         return client.execute(cwd=FOLDER, env=environment)
 

@@ -40,6 +40,7 @@ def four_gpus(monkeypatch):
     def connect(rank, partition):
         def call(collective, shapes, arrays, workspace, stream):
             card = rank._card
+            barrier.wait()  # The card cannot be awaited while another thread captures a graph on it.
             card.cuda.runtime.deviceSynchronize()
             given = zip(arrays, shapes, strict=False)
             brought[partition] = [
