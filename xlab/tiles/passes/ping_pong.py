@@ -25,7 +25,7 @@ from dataclasses import replace
 from xlab.analysis.affine import as_expr
 from xlab.tiles import ops
 from xlab.tiles.passes.main_loop import MainLoop, dot_of
-from xlab.tiles.program import Kernel, Mbarriers
+from xlab.tiles.program import Kernel, Mbarriers, Shared
 from xlab.tiles.schedule import Schedule
 
 
@@ -44,6 +44,10 @@ def alternate_consumers(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
 
     start = next(n for n, op in enumerate(main.after) if not isinstance(op, ops.AwaitDots | ops.Arrive))
     ending, epilogue = main.after[:start], main.after[start:]
+    if schedule.epilogue == "shared" and kernel.all(Shared)["staging"].tile.type.bytes != 2:
+        # These results are staged by ordinary stores, not by `stmatrix`. Every thread has waited for its
+        # turn, but compute-sanitizer reports such stores as a race unless a barrier follows the wait.
+        epilogue = (ops.Barrier(), *epilogue)
     if schedule.epilogue != "registers":
         # One lane passes the turn for its warp. It waits for the others' reads of the staged results, and for
         # the one thread that can await the engine's.
