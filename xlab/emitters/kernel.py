@@ -11,6 +11,7 @@ from llvmlite import binding as llvm
 from xlab.cost.targets import Target
 from xlab.emitters import origins
 from xlab.emitters.registry import emitter_named
+from xlab.garbage import collecting_seldom
 from xlab.gpu import cache
 from xlab.gpu.body import Body
 from xlab.gpu.elemental import Elements
@@ -140,7 +141,8 @@ class Generator:
         return self._source
 
     def generate(self) -> cache.Generated:
-        return self._compile(self._source or self._write())
+        with collecting_seldom():  # The IR is many objects, which all stay alive until it is printed.
+            return self._compile(self._source or self._write())
 
     def _write(self, elements: Callable[[Thread, Body], Elements] = Elements) -> str:
         """The LLVM IR as the emitter writes it."""
