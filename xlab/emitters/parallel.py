@@ -81,7 +81,7 @@ def with_code(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
     By the time the first comes, the workers have all their jobs, and go on whatever the caller does.
     """
     with ExitStack() as stack:
-        with collecting_seldom():  # A full collection may be due by now, and all workers would wait.
+        with collecting_seldom():  # After the passes a full collection is due, and all workers would wait.
             ready, twins = _sorted_out(kernels)
             workers = min(worker_count(), len(twins))
             is_shared = workers > 1 and (_waiting or len(twins) >= MIN_KERNELS)
