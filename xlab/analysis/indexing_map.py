@@ -105,10 +105,9 @@ def indexing_map(
         parts = [*results, *(each.expr for each in constraints)]
         variables = frozenset().union(*[each.variables for each in parts])
         size, is_empty = sum([each.size for each in parts]), _NEVER in constraints
-        trips = math.prod([each.extent for each in _symbols_in(variables)])
-        made = IndexingMap(
-            dimensions, results, constraints, is_empty, variables, _symbols_in(variables), size, trips
-        )
+        symbols = _symbols_in(variables)
+        trips = math.prod([each.extent for each in symbols])
+        made = IndexingMap(dimensions, results, constraints, is_empty, variables, symbols, size, trips)
         with _INTERNING:
             found = _INTERNED.setdefault(key, made)
     return found

@@ -9,6 +9,8 @@ The rates are the target's, which `xlab.calibrate` measures. `benchmarks/model_a
 whole predicts the clock.
 """
 
+from dataclasses import replace
+
 from xlab.cost.targets import Target
 from xlab.record.plans import Launch, Work
 
@@ -99,12 +101,10 @@ def resident_blocks(threads: int, shared_bytes: int, registers: int, target: Tar
 
 def add_work(first: Work, second: Work) -> Work:
     """The bytes and slots of both. The rest is the first's."""
-    return Work(
+    return replace(
+        first,
         bytes_read=first.bytes_read + second.bytes_read,
         bytes_written=first.bytes_written + second.bytes_written,
         cached_bytes=first.cached_bytes + second.cached_bytes,
         operations=first.operations + second.operations,
-        matrix_flops=first.matrix_flops,
-        recomputation=first.recomputation,
-        serial_steps=first.serial_steps,
     )

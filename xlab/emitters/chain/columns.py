@@ -23,3 +23,8 @@ def staged_columns(chain: Chain, schedule: ChainSchedule) -> dict[Placed, Array]
         ):
             found[each.at] = each
     return found
+
+
+def columns_by_threads(chain: Chain, schedule: ChainSchedule) -> int:
+    """How many are left for threads to read from memory."""
+    return len(chain.column_inputs) - len(staged_columns(chain, schedule))

@@ -14,7 +14,7 @@ from functools import cache, partial
 from xlab.cost.accesses import Placed
 from xlab.cost.hardware import LINE_BYTES, WARP_GROUP
 from xlab.cost.model import BUS_SHARE, soft_maximum
-from xlab.emitters.chain.columns import staged_columns
+from xlab.emitters.chain.columns import columns_by_threads
 from xlab.emitters.chain.masks import limited_operands, tile_shares
 from xlab.emitters.chain.plan import Chain
 from xlab.emitters.chain.schedule import ChainSchedule
@@ -88,9 +88,7 @@ class ChainModel:
         groups = schedule.multiplying_threads / WARP_GROUP
         hidden_us = _HIDDEN * min(products_us * self._last_share(schedule), between_us) * schedule.overlaps
         # Threads that read a column input from memory wait for it at every step.
-        reading_us = target.load_latency_us * (
-            len(staged_columns(chain, schedule)) < len(chain.column_inputs)
-        )
+        reading_us = target.load_latency_us * bool(columns_by_threads(chain, schedule))
         busy_us = products_us + between_us - hidden_us + steps * reading_us
         alone_us = busy_us / groups**_OVERLAP + steps * _STEP_US + ends_us
         resident = min(schedule.resident, ceil_div(tiles, target.multiprocessors))

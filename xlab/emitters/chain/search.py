@@ -13,7 +13,7 @@ from dataclasses import replace
 from xlab.cost.graph import Region
 from xlab.cost.hardware import LINE_BYTES, REGISTER_BYTES, WARP, aligned
 from xlab.cost.model import RESERVED_SHARED_BYTES, resident_blocks
-from xlab.emitters.chain.columns import staged_columns
+from xlab.emitters.chain.columns import columns_by_threads, staged_columns
 from xlab.emitters.chain.masks import reads_data
 from xlab.emitters.chain.model import ChainModel
 from xlab.emitters.chain.plan import Array, Chain, ChainPlan, chains_of
@@ -185,8 +185,7 @@ def _registers(chain: Chain, schedule: ChainSchedule) -> int:
         terms = sum(2 * chain.passes(fold.hero) - 1 for fold in loop if fold.hero.other)
         if schedule.overlaps:  # Those of the step before have a place of their own.
             terms += sum(chain.passes(fold.hero) for fold in loop if fold.hero.other)
-        by_threads = len(chain.column_inputs) - len(staged_columns(chain, schedule))
-        beside = max(terms, 2 * by_threads * schedule.specialized)
+        beside = max(terms, 2 * columns_by_threads(chain, schedule) * schedule.specialized)
         step = len(chain.products_in(loop)) * schedule.n // 2 + beside * schedule.n // 8
         spared = _SPARED_REGISTERS * (schedule.specialized and not schedule.overlaps)
         most = max(most, sum(sums) + step + sum(held) - spared)

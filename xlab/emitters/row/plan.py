@@ -249,9 +249,9 @@ class _RowPlanner:
         domain = self.domain
 
         def evaluations(each: IndexingMap) -> float:
-            if domain.result.atom in each.variables:
+            if each.depends_on(domain.result):
                 return domain.columns
-            return domain.rows * (domain.columns if domain.column.atom in each.variables else groups.threads)
+            return domain.rows * (domain.columns if each.depends_on(domain.column) else groups.threads)
 
         across = min(groups.threads, WARP)
         warp = ((domain.column, across * self.vector), (domain.row, WARP // across))
