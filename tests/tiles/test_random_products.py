@@ -133,9 +133,8 @@ def test_ping_pong_after_every_pass_and_on_the_simulator(small_card):
     assert {each.cluster for each in schedules} == {1, 2}
 
 
-def test_ordinary_stores_to_shared_memory_follow_a_barrier_in_each_turn(small_card):
-    kernels = [x for _, x, _ in in_ping_pong(20, small_card) if x.plan.schedule.epilogue == "shared"]
-    texts = [each.tile_ir for each in kernels if "st.shared" in each.ptx]
+def test_stores_to_shared_memory_follow_a_barrier_in_each_turn(small_card):
+    texts = [x.tile_ir for _, x, _ in in_ping_pong(20, small_card) if x.plan.schedule.epilogue == "shared"]
     assert texts and all(re.search(r"wait\(stored\[.*\n +barrier\(\)", each) for each in texts)
 
 

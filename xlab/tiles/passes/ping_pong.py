@@ -25,7 +25,7 @@ from dataclasses import replace
 from xlab.analysis.affine import as_expr
 from xlab.tiles import ops
 from xlab.tiles.passes.main_loop import MainLoop, dot_of
-from xlab.tiles.program import Kernel, Mbarriers, Shared
+from xlab.tiles.program import Kernel, Mbarriers
 from xlab.tiles.schedule import Schedule
 
 
@@ -44,9 +44,9 @@ def alternate_consumers(kernel: Kernel, schedule: Schedule) -> list[Kernel]:
 
     start = next(n for n, op in enumerate(main.after) if not isinstance(op, ops.AwaitDots | ops.Arrive))
     ending, epilogue = main.after[:start], main.after[start:]
-    if schedule.epilogue == "shared" and kernel.all(Shared)["staging"].tile.type.bytes != 2:
-        # These results are staged by ordinary stores, not by `stmatrix`. Every thread has waited for its
-        # turn, but compute-sanitizer reports such stores as a race unless a barrier follows the wait.
+    if schedule.epilogue == "shared":
+        # Every thread has waited for its turn, but compute-sanitizer reports the stores that stage the
+        # results as a race unless a barrier follows the wait. The copy engine's epilogue starts with one.
         epilogue = (ops.Barrier(), *epilogue)
     if schedule.epilogue != "registers":
         # One lane passes the turn for its warp. It waits for the others' reads of the staged results, and for
