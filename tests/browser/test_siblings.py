@@ -13,7 +13,8 @@ from tests.frontend.traces.recordings import unpack
 pytestmark = pytest.mark.browser
 
 SWEEP = (
-    "xlab.sweep(jax.nn.softmax, lambda n: jax.ShapeDtypeStruct((65536, n), 'float32'), [1024, 4096, 2**18])"
+    "xlab.sweep(jax.nn.softmax, lambda n: jax.ShapeDtypeStruct((65536, n), 'float32'), [1024, 4096, 2**18],"
+    " options=xlab.Options(target='h100'))"
 )
 
 

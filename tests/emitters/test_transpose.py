@@ -11,6 +11,8 @@ from tests.emitters.check import check_kernel
         ((333, 1001), (1, 0)),
         ((20, 160, 170), (2, 1, 0)),
         ((6, 40, 50, 32), (0, 3, 1, 2)),
+        ((70, 51, 53, 3), (3, 1, 2, 0)),
+        ((4, 150, 161, 6), (3, 2, 1, 0)),
     ],
 )
 def test_a_tile_has_a_prologue_an_epilogue_and_a_side_output(sizes, order, type):
@@ -23,6 +25,24 @@ def test_a_tile_has_a_prologue_an_epilogue_and_a_side_output(sizes, order, type)
         z = {after} maximum(moved, y)
         ROOT both = ({after}, {before}) tuple(z, side)"""
     assert "st.shared" in check_kernel(entry, "transpose").ptx
+
+
+@pytest.mark.parametrize(
+    ("sizes", "order", "space"),
+    [
+        ((128, 56, 57, 3), (3, 1, 2, 0), (1, 56 * 57 * 3, 128)),
+        ((3, 56, 57, 128), (3, 1, 2, 0), (1, 128, 56 * 57 * 3)),
+        ((4, 200, 100, 4), (3, 2, 1, 0), (1, 400, 800)),
+        ((64, 50, 3, 5, 4), (4, 3, 2, 1, 0), (50, 60, 64)),
+        ((24, 7000, 4), (2, 1, 0), (1, 28000, 24)),
+        ((20, 3000, 16), (0, 2, 1), (20, 16, 3000)),
+    ],
+)
+def test_a_short_minor_axis_takes_in_its_neighbours(sizes, order, space):
+    entry = f"""
+        x = f32{list(sizes)} parameter(0)
+        ROOT t = f32{[sizes[axis] for axis in order]} transpose(x), dimensions={{{",".join(map(str, order))}}}"""
+    assert tuple(size for _, size in check_kernel(entry, "transpose").plan.space) == space
 
 
 def test_an_array_meets_its_own_transpose():

@@ -1,7 +1,8 @@
 """Plans for the transpose emitter: a block carries a tile through shared memory, to read and write in order.
 
-The space is [batch, i, j], where the operand's memory runs along i and the result's along j. The two
-halves of the kernel have variables of their own, so an access tells which half makes it.
+The space is [batch, i, j], where the operand's memory runs along i and the result's along j. Either may span
+several axes, so that an image's three channels do not make a run of three. The two halves of the kernel have
+variables of their own, so an access tells which half makes it.
 """
 
 import math
@@ -34,18 +35,20 @@ _TILE_SLOTS = 11.0
 
 @dataclass(frozen=True, slots=True)
 class Swap:
-    """A transpose's result `sizes`, neighbours merged; the operand's minor axis has moved to `axis`."""
+    """A transpose's result `sizes`, neighbours merged, and the `axes` of those that make batch, i and j."""
 
     sizes: tuple[int, ...]
-    axis: int
+    axes: tuple[tuple[int, ...], ...]
 
     @property
-    def batch(self) -> tuple[int, ...]:
-        return self.sizes[: self.axis] + self.sizes[self.axis + 1 : -1]
+    def extents(self) -> tuple[int, ...]:
+        return tuple(math.prod(self.sizes[axis] for axis in axes) for axes in self.axes)
 
     def position(self, batch: Expr, i: Expr, j: Expr) -> Expr:
-        digits = delinearize(batch, self.batch)
-        return linearize((*digits[: self.axis], i, *digits[self.axis :], j), self.sizes)
+        digits: dict[int, Expr] = {}
+        for axes, number in zip(self.axes, (batch, i, j), strict=True):
+            digits.update(zip(axes, delinearize(number, tuple(self.sizes[x] for x in axes)), strict=True))
+        return linearize(tuple(digits[axis] for axis in sorted(digits)), self.sizes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,21 +79,35 @@ def swap_of(node: Node) -> Swap | None:
     sources = [source for source, size in zip(node.op.dimensions, node.sizes, strict=True) if size > 1]
     ranks = [sorted(sources).index(source) for source in sources]
     sizes: list[int] = []
-    axis = 0
+    starts: list[int] = []  # Where each merged axis lies in the operand.
     for place, size in enumerate(size for size in node.sizes if size > 1):
         if place and ranks[place] == ranks[place - 1] + 1:
             sizes[-1] *= size
         else:
             sizes.append(size)
-        axis = len(sizes) - 1 if ranks[place] == len(ranks) - 1 else axis
-    moved = axis < len(sizes) - 1
-    return Swap(tuple(sizes), axis) if moved and min(sizes[axis], sizes[-1]) >= MIN_SIDE else None
+            starts.append(ranks[place])
+    if not starts or starts[-1] == max(starts):
+        return None
+    swap = _with_long_sides(tuple(sizes), sorted(range(len(sizes)), key=starts.__getitem__))
+    return swap if min(swap.extents[1:]) >= MIN_SIDE else None
+
+
+def _with_long_sides(sizes: tuple[int, ...], operand_order: list[int]) -> Swap:
+    """A side that is shorter than a warp takes in the axes that follow it in memory, while they are free."""
+    orders = operand_order, list(range(len(sizes)))
+    sides = [[order.pop()] for order in orders]
+    free = set(orders[0]) & set(orders[1])
+    for side, order in sorted(zip(sides, orders, strict=True), key=lambda pair: sizes[pair[0][0]]):
+        while math.prod(sizes[axis] for axis in side) < WARP and order[-1] in free:
+            free.remove(order[-1])
+            side.insert(0, order.pop())
+    return Swap(sizes, (tuple(sorted(free)), *map(tuple, sides)))
 
 
 def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> TransposePlan | None:
     """None if no transpose in the region turns out to be read in the order of the outputs."""
-    across, along, elements = swap.sizes[swap.axis], swap.sizes[-1], leader.elements
-    batch = variable("batch", math.prod(swap.batch))
+    (batches, across, along), elements = swap.extents, leader.elements
+    batch = variable("batch", batches)
     i, j = variable("i", across), variable("j", along)
     read_i, read_j = variable("read_i", across), variable("read_j", along)
     written_at = swap.position(batch, i, j)
@@ -129,7 +146,7 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
     tile_j = min(power_of_two(along), side * side // tile_i)
     threads = max(min(tuning.threads or THREADS, tile_i * tile_j // 4), WARP)
     widest = min(vector_width(region, elements), max(tile_i * tile_j // threads, 1))
-    blocks = math.prod(swap.batch) * ceil_div(across, tile_i) * ceil_div(along, tile_j)
+    blocks = batches * ceil_div(across, tile_i) * ceil_div(along, tile_j)
     shared = sum(aligned(tile_j * (tile_i + 1) * each) for each in widths)
     launch = Launch("transpose", blocks, threads, shared)
 
@@ -148,7 +165,7 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
         writing = Half(i, j, math.gcd(vector, along, tile_j), late)
         return TransposePlan(
             emitter="transpose",
-            space=(("batch", math.prod(swap.batch)), ("i", across), ("j", along)),
+            space=(("batch", batches), ("i", across), ("j", along)),
             launches=(launch,),
             work=work,
             predicted_us=predict_us(launch, work, region.target, REGISTERS),
