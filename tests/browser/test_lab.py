@@ -19,7 +19,7 @@ SORTED = """
 def f(x):
     return jax.nn.softmax(jax.numpy.sort(x))
 
-c = xlab.explore(f, jax.ShapeDtypeStruct((2048, 2048), "float32"))
+c = xlab.explore(f, jax.ShapeDtypeStruct((2048, 2048), "float32"), options=xlab.Options(target="h100"))
 """
 OWN_PASSES = """
 @xlab.rule("cosine(negate(x))")
