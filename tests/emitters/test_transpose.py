@@ -3,6 +3,12 @@ import pytest
 from tests.emitters.check import check_kernel
 
 
+def moved(type, sizes, order):
+    return f"""
+        x = {type}{list(sizes)} parameter(0)
+        ROOT t = {type}{[sizes[n] for n in order]} transpose(x), dimensions={{{",".join(map(str, order))}}}"""
+
+
 @pytest.mark.parametrize("type", ["f32", "bf16"])
 @pytest.mark.parametrize(
     ("sizes", "order"),
@@ -13,6 +19,8 @@ from tests.emitters.check import check_kernel
         ((6, 40, 50, 32), (0, 3, 1, 2)),
         ((70, 51, 53, 3), (3, 1, 2, 0)),
         ((4, 150, 161, 6), (3, 2, 1, 0)),
+        ((600, 500, 2), (1, 0, 2)),
+        ((2, 301, 333, 3), (0, 2, 1, 3)),
     ],
 )
 def test_a_tile_has_a_prologue_an_epilogue_and_a_side_output(sizes, order, type):
@@ -39,10 +47,15 @@ def test_a_tile_has_a_prologue_an_epilogue_and_a_side_output(sizes, order, type)
     ],
 )
 def test_a_short_minor_axis_takes_in_its_neighbours(sizes, order, space):
-    entry = f"""
-        x = f32{list(sizes)} parameter(0)
-        ROOT t = f32{[sizes[axis] for axis in order]} transpose(x), dimensions={{{",".join(map(str, order))}}}"""
-    assert tuple(size for _, size in check_kernel(entry, "transpose").plan.space) == space
+    assert (
+        tuple(size for _, size in check_kernel(moved("f32", sizes, order), "transpose").plan.space) == space
+    )
+
+
+@pytest.mark.parametrize(("type", "depth"), [("f32", 2), ("f32", 4), ("u8", 3), ("bf16", 8), ("f32", 3)])
+def test_a_short_minor_axis_that_stays_is_carried_whole(type, depth):
+    plan = check_kernel(moved(type, (401, 520, depth), (1, 0, 2)), "transpose").plan
+    assert dict(plan.space) == {"batch": 1, "i": 520, "j": 401, "depth": depth}
 
 
 def test_an_array_meets_its_own_transpose():

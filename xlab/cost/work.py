@@ -133,7 +133,7 @@ def _reading(
 
 
 def _line_slots(region: Region, at: Accesses, traversal: Traversal) -> float:
-    """What written-out loops of loads take of a multiprocessor's own cache, in issue slots.
+    """What serial loops of loads take of a multiprocessor's own cache, in issue slots.
 
     It serves one line in each clock, so a load is slow if a warp's threads each read a run of their own.
     """
@@ -141,14 +141,15 @@ def _line_slots(region: Region, at: Accesses, traversal: Traversal) -> float:
     for node in region.inputs:
         loads: dict[Hashable, float] = {}  # Accesses that load the same vector share the load.
         for each in at[node.id]:
-            if 1 < each.trips <= UNROLLED_TRIPS:
+            if each.trips > 1:
                 axis, count = traversal.warp(each)[0]
                 pieces, lines = _vector_loads(each, node.leaves[0], axis, count, traversal.vector)
                 # Threads past a short run's end start it again, in turns of the cache of their own.
                 lines *= max(WARP * traversal.vector // count, 1)
                 if lines > VECTOR_BYTES * WARP // LINE_BYTES:
                     warps = traversal.evaluations(each) / (WARP * traversal.vector)
-                    loads |= {(axis, piece): lines * warps for piece in pieces}
+                    trips = each.trips if each.trips > UNROLLED_TRIPS else 1
+                    loads |= {(axis, piece): lines * warps * trips for piece in pieces}
         served += sum(loads.values())
     return served * _SLOTS_A_CLOCK
 
@@ -157,10 +158,15 @@ def _line_slots(region: Region, at: Accesses, traversal: Traversal) -> float:
 def _vector_loads(
     each: IndexingMap, shape: Shape, axis: Expr, count: int, vector: int
 ) -> tuple[set[int], int]:
-    """The vectors that the first thread loads, and the lines that its warp touches in one such load."""
+    """The vectors that the first thread loads, and the lines that its warp touches in one such load.
+
+    Of a loop that is too long to be written out, it is the first trip's.
+    """
     if not isinstance(axis.atom, Variable):
         return set(), 0
-    counts = {axis.atom: min(count, axis.atom.extent)} | {symbol: symbol.extent for symbol in each.symbols}
+    counts = {axis.atom: min(count, axis.atom.extent)}
+    if each.trips <= UNROLLED_TRIPS:
+        counts |= {symbol: symbol.extent for symbol in each.symbols}
     addresses = _sample(linearize(each.results, shape.sizes), counts) * shape.element_type.bytes
     firsts = addresses.reshape(len(addresses), -1)[::vector, 0]
     return set((addresses[:vector] // VECTOR_BYTES).flat), len(set((firsts // LINE_BYTES).tolist()))

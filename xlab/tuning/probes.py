@@ -259,7 +259,11 @@ FITS = [
     _fit(histogram, "_ATOMIC_SLOTS", _scattering("histogram", "s32", 128, 1 << 27)),
     _fit(histogram, "_SWAPPING_SLOTS", _scattering("histogram", "f32", 128, 1 << 26)),
     _fit(sort, "_EXCHANGE_SLOTS", _sorting("sort", 2048, 1024)),
-    _fit(radix_sort, "_TILE_LATENCIES", _sorting("radix", 1, 1 << 19)),
+    _fit(sort, "_STAGES_A_LOAD", _sorting("sort", 4, 256), _sorting("sort", 16, 128)),
+    Fit(
+        [Constant(radix_sort, "_TILE_LATENCIES"), Constant(radix_sort, "_STEP_LATENCIES")],
+        [_sorting("radix", 1, columns << 15) for columns in (3, 12, 24)],
+    ),
     _fit(radix_sort, "_RANKING_SLOTS", _sorting("radix", 48, 1 << 18)),
     _fit(top_k, "_WALK_LATENCIES", _selecting(8, 1024, 16)),
     _fit(top_k, "_WALK_SLOTS", _selecting(8192, 1024, 100)),

@@ -23,7 +23,7 @@ MIN_BLOCK = 128
 REGISTERS = 40
 #: A thread that has a row to itself has this many of its elements in flight.
 LONE_ELEMENTS = 32
-#: A part of a row is at least this many trips of the group's loop.
+#: A part of a row is usually at least this many trips of the group's loop.
 MIN_TRIPS = 4
 #: With so many rows side by side in memory, a warp's lanes take one each, and a group lies down the warps.
 SIDE_BY_SIDE = 8
@@ -103,7 +103,8 @@ def plan_scan(region: Region, scan: Node, tuning: Tuning) -> ScanPlan:
             totalling = replace(
                 work, bytes_written=0, operations=work.operations - rows * columns * scan.slots
             )
-            launches.insert(0, replace(launch, name="totals"))
+            # Left alone, the assembler would spare registers by keeping fewer of the loads in flight.
+            launches.insert(0, replace(launch, name="totals", resident=1))
             work = add_work(work, totalling)
             predicted += predict_us(launch, totalling, target, REGISTERS)
         return ScanPlan(
@@ -147,6 +148,7 @@ def _stack(rows: int, steps: int, target: Target) -> list[tuple[int, int]]:
     """The same for stacked groups."""
     enough = target.multiprocessors * ENOUGH_THREADS
     whole = min(power_of_two(enough / rows), WARP, power_of_two(steps / STACKED_ELEMENTS))
-    longest = steps // (STACKED_WARPS * STACKED_ELEMENTS * MIN_TRIPS)
-    parts = min(2 * enough // (rows * STACKED_WARPS), longest, target.multiprocessors)
-    return [(whole, 1), (STACKED_WARPS, parts)] if parts > 1 else [(whole, 1)]
+    most = min(2 * enough // (rows * STACKED_WARPS), target.multiprocessors)
+    # Where even short parts hardly fill the card, it may pay to cut them shorter still.
+    parts = (min(most, steps // (STACKED_WARPS * STACKED_ELEMENTS * trips)) for trips in (MIN_TRIPS, 1))
+    return [(whole, 1), *((STACKED_WARPS, each) for each in dict.fromkeys(parts) if each > 1)]

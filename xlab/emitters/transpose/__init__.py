@@ -30,5 +30,5 @@ TRANSPOSE = Emitter(
     can_overwrite=lambda plan, input, outputs: stored_together(
         outputs, plan.reading.outputs, plan.writing.outputs
     ),
-    warp_outputs=lambda plan, elements: min(plan.tile[1], WARP * plan.writing.vector),
+    warp_outputs=lambda plan, elements: min(plan.tile[1] * plan.depth, WARP * plan.writing.vector),
 )

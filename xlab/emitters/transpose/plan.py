@@ -1,8 +1,9 @@
 """Plans for the transpose emitter: a block carries a tile through shared memory, to read and write in order.
 
 The space is [batch, i, j], where the operand's memory runs along i and the result's along j. Either may span
-several axes, so that an image's three channels do not make a run of three. The two halves of the kernel have
-variables of their own, so an access tells which half makes it.
+several axes, so that an image's three channels do not make a run of three. If a short minor axis stays where
+it is, each place of the space is a few elements *deep*. The two halves of the kernel have variables of their
+own, so an access tells which half makes it.
 """
 
 import math
@@ -13,7 +14,7 @@ from xlab.analysis.affine import Expr, delinearize, linearize, variable
 from xlab.analysis.indexing_map import IndexingMap
 from xlab.cost.accesses import Placed, follow, in_order, vector_width
 from xlab.cost.graph import Node, Region
-from xlab.cost.hardware import WARP, aligned
+from xlab.cost.hardware import SECTOR_BYTES, WARP, aligned
 from xlab.cost.model import predict_us
 from xlab.cost.work import Traversal, Warp, count_work
 from xlab.hlo import ops
@@ -28,6 +29,8 @@ REGISTERS = 40
 TILE_SIDE, MAX_ELEMENT_BYTES = 64, 8
 #: A transpose with a shorter side than this gains nothing from a tile.
 MIN_SIDE = 4
+#: Nor does one that keeps together more elements than this, or a whole sector.
+MAX_DEPTH = 8
 MAX_HEROES = 4
 #: Issue slots to put one element into the tile and take it out again. `tuning/constants.py` measures it.
 _TILE_SLOTS = 11.0
@@ -39,21 +42,25 @@ class Swap:
 
     sizes: tuple[int, ...]
     axes: tuple[tuple[int, ...], ...]
+    depth: int
 
     @property
     def extents(self) -> tuple[int, ...]:
         return tuple(math.prod(self.sizes[axis] for axis in axes) for axes in self.axes)
 
-    def position(self, batch: Expr, i: Expr, j: Expr) -> Expr:
+    def position(self, batch: Expr, i: Expr, j: Expr, within: Expr) -> Expr:
         digits: dict[int, Expr] = {}
         for axes, number in zip(self.axes, (batch, i, j), strict=True):
             digits.update(zip(axes, delinearize(number, tuple(self.sizes[x] for x in axes)), strict=True))
-        return linearize(tuple(digits[axis] for axis in sorted(digits)), self.sizes)
+        return linearize(tuple(digits[axis] for axis in sorted(digits)), self.sizes) * self.depth + within
 
 
 @dataclass(frozen=True, slots=True)
 class Half:
-    """Reading or writing a tile: the variables it uses, its vector width, and the outputs it stores."""
+    """Reading or writing a tile: the variables it uses, its vector width, and the outputs it stores.
+
+    The variable along which its memory runs counts elements, and the other places.
+    """
 
     i: Expr
     j: Expr
@@ -63,17 +70,18 @@ class Half:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TransposePlan(Plan):
-    """A tile is `tile` = (along i, along j) elements, and `operands` places each hero's operand."""
+    """A tile is `tile` = (along i, along j) places, and `operands` places each hero's operand."""
 
     batch: Expr
     tile: tuple[int, int]
+    depth: int
     operands: tuple[Placed, ...]
     reading: Half
     writing: Half
 
 
 def swap_of(node: Node) -> Swap | None:
-    """How `node` moves the minor axis, if it is a transpose that a tile would help."""
+    """How `node` moves its minor axes, if it is a transpose that a tile would help."""
     if not isinstance(node.op, ops.Transpose):
         return None
     sources = [source for source, size in zip(node.op.dimensions, node.sizes, strict=True) if size > 1]
@@ -86,13 +94,17 @@ def swap_of(node: Node) -> Swap | None:
         else:
             sizes.append(size)
             starts.append(ranks[place])
-    if not starts or starts[-1] == max(starts):
+    if len(sizes) < 2:
         return None
-    swap = _with_long_sides(tuple(sizes), sorted(range(len(sizes)), key=starts.__getitem__))
+    depth = sizes.pop() if starts[-1] == max(starts) else 1
+    if depth > MAX_DEPTH or depth * node.leaves[0].element_type.bytes >= SECTOR_BYTES:
+        return None
+    operand_order = sorted(range(len(sizes)), key=starts.__getitem__)
+    swap = Swap(tuple(sizes), _with_long_sides(sizes, operand_order), depth)
     return swap if min(swap.extents[1:]) >= MIN_SIDE else None
 
 
-def _with_long_sides(sizes: tuple[int, ...], operand_order: list[int]) -> Swap:
+def _with_long_sides(sizes: list[int], operand_order: list[int]) -> tuple[tuple[int, ...], ...]:
     """A side that is shorter than a warp takes in the axes that follow it in memory, while they are free."""
     orders = operand_order, list(range(len(sizes)))
     sides = [[order.pop()] for order in orders]
@@ -101,21 +113,21 @@ def _with_long_sides(sizes: tuple[int, ...], operand_order: list[int]) -> Swap:
         while math.prod(sizes[axis] for axis in side) < WARP and order[-1] in free:
             free.remove(order[-1])
             side.insert(0, order.pop())
-    return Swap(sizes, (tuple(sorted(free)), *map(tuple, sides)))
+    return tuple(sorted(free)), *map(tuple, sides)
 
 
 def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> TransposePlan | None:
     """None if no transpose in the region turns out to be read in the order of the outputs."""
-    (batches, across, along), elements = swap.extents, leader.elements
+    (batches, across, along), depth, elements = swap.extents, swap.depth, leader.elements
     batch = variable("batch", batches)
-    i, j = variable("i", across), variable("j", along)
-    read_i, read_j = variable("read_i", across), variable("read_j", along)
-    written_at = swap.position(batch, i, j)
+    i, j = variable("i", across), variable("j", along * depth)
+    read_i, read_j = variable("read_i", across * depth), variable("read_j", along)
+    written_at = swap.position(batch, i, j // depth, j % depth)
 
     def operand_index(node: Node) -> IndexingMap:
         step = node.edges[0][1]
         assert step is not None
-        return in_order(swap.position(batch, read_i, read_j), node).then(step)
+        return in_order(swap.position(batch, read_i // depth, read_j, read_i % depth), node).then(step)
 
     # An output that needs no transposed value is written by the reading half, in the operand's order.
     downstream = {node.id for node in region.members if swap_of(node) == swap}
@@ -140,18 +152,22 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
 
     widths = [region.graph[id].leaves[0].element_type.bytes for id in heroes]
     fills_the_card = elements >= region.target.multiprocessors * TILE_SIDE**2
-    side = TILE_SIDE if fills_the_card and sum(widths) <= MAX_ELEMENT_BYTES else WARP
+    if depth > 1:
+        side = WARP if sum(widths) * depth <= SECTOR_BYTES else WARP // 2
+    else:
+        side = TILE_SIDE if fills_the_card and sum(widths) <= MAX_ELEMENT_BYTES else WARP
     # Where the array is narrow one way, the tile is longer the other, and keeps its area.
     tile_i = min(power_of_two(across), side * side // min(power_of_two(along), side))
     tile_j = min(power_of_two(along), side * side // tile_i)
     threads = max(min(tuning.threads or THREADS, tile_i * tile_j // 4), WARP)
     widest = min(vector_width(region, elements), max(tile_i * tile_j // threads, 1))
     blocks = batches * ceil_div(across, tile_i) * ceil_div(along, tile_j)
-    shared = sum(aligned(tile_j * (tile_i + 1) * each) for each in widths)
+    shared = sum(aligned(tile_j * (tile_i + 1) * depth * each) for each in widths)
     launch = Launch("transpose", blocks, threads, shared)
 
     def warp(each: IndexingMap) -> Warp:
-        return ((read_i, tile_i),) if each.variables.isdisjoint((i.atom, j.atom)) else ((j, tile_j),)
+        is_read = each.variables.isdisjoint((i.atom, j.atom))
+        return ((read_i, tile_i * depth),) if is_read else ((j, tile_j * depth),)
 
     def with_vector(vector: int) -> TransposePlan:
         def evaluations(each: IndexingMap) -> float:
@@ -162,10 +178,10 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
 
         slots = dict.fromkeys(heroes, _TILE_SLOTS * elements)
         work = count_work(region, at, Traversal(evaluations, warp, vector), slots)
-        writing = Half(i, j, math.gcd(vector, along, tile_j), late)
+        writing = Half(i, j, math.gcd(vector, along * depth, tile_j * depth), late)
         return TransposePlan(
             emitter="transpose",
-            space=(("batch", batches), ("i", across), ("j", along)),
+            space=(("batch", batches), ("i", across), ("j", along), *[("depth", depth)] * (depth > 1)),
             launches=(launch,),
             work=work,
             predicted_us=predict_us(launch, work, region.target, REGISTERS),
@@ -174,8 +190,9 @@ def plan_transpose(region: Region, leader: Node, swap: Swap, tuning: Tuning) -> 
             heroes=tuple(heroes),
             batch=batch,
             tile=(tile_i, tile_j),
+            depth=depth,
             operands=tuple(Placed(id, index) for id, index in heroes.items()),
-            reading=Half(read_i, read_j, math.gcd(vector, across, tile_i), early),
+            reading=Half(read_i, read_j, math.gcd(vector, across * depth, tile_i * depth), early),
             writing=writing,
         )
 
