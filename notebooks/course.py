@@ -18,7 +18,7 @@ import reprlib
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from numbers import Integral, Number, Real
@@ -26,6 +26,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 import xlab
 
@@ -41,7 +42,7 @@ TYPES = {
     f"{short}{bits}": f"{long}{bits}"
     for short, long in {"f": "float", "bf": "bfloat", "s": "int", "u": "uint"}.items()
     for bits in (8, 16, 32, 64)
-} | {"pred": "bool", "f8e5m2": "float8_e5m2"}
+} | {"pred": "bool", "bfloat": "bfloat16", "f8e5m2": "float8_e5m2"}
 TYPES |= dict.fromkeys(("f8", "float8", "f8e4m3", "f8e4m3fn"), "float8_e4m3fn")
 
 Row = Mapping[str, Any]
@@ -61,8 +62,8 @@ def array(*sizes: int, dtype: str = "float32") -> jax.ShapeDtypeStruct:
     The type may be spelled as in NumPy or as in HLO: "bfloat16" or "bf16".
     """
     if isinstance(dtype, str):
-        dtype = re.sub(r"[\s-]", "", dtype.lower())
-        dtype = TYPES.get(dtype.replace("fp", "f"), dtype)
+        name = spelled(dtype.rpartition(".")[2].lower().replace("fp", "f"), [*TYPES, *TYPES.values()])
+        dtype = TYPES.get(name, name)
     return jax.ShapeDtypeStruct(sizes, dtype)
 
 
@@ -274,9 +275,10 @@ def _digest(*parts: object) -> str:
 # Exercises.
 
 BLANK = "put your answer in place of the three dots above, and run both cells again."
-#: What the lessons' prose calls the passes that go by a short name.
+#: What else these passes are called.
 FULL_NAMES = {
     "algsimp": ("algebraic simplifier", "simplifier"),
+    "constant-folding": ("constant fold", "constant folder"),
     "cse": ("common subexpression elimination",),
     "dce": ("dead code elimination",),
 }
@@ -292,49 +294,65 @@ KINDS: dict[str, Callable[[Any], bool]] = {
     "a rule": lambda x: isinstance(x, type(xlab.rule("negate(x)")(lambda x: None))),
     "a type": lambda x: isinstance(x, str | type) or hasattr(x, "itemsize"),
 }
-#: Patterns in Python's, NumPy's and JAX's errors, and what a student should hear instead.
+NO_AXIS = "there is no axis {}. Axes are counted from 0."
+PAIRING = "a matrix product pairs sizes {} and {}, which differ. Is the order wrong, or a `.T` missing?"
+#: Patterns in an error's "Type: message", and what a student should hear instead. The first match wins.
 HINTS = {
     r"\bExisting\b": (
         "a rule's values are not arrays. Read their `.sizes`, `.type` and `.splat`, and build with "
         '`+ - * /` and methods such as `.apply("log")` and `.reduce`.'
     ),
     r"name '(\w+)' is not defined": "nothing is called `{}`. Is it misspelt, not imported, or not yet run?",
+    r"local variable '(\w+)'": "`{}` is used before it has a value. Give it one first, in the function.",
+    r"^KeyError: (.*)": "a dictionary has no entry {} yet.",
+    r"ShapeDtypeStruct": "the lesson's large arrays are only shapes. Use the function's own argument.",
+    r"Resource axis: (\w+)": "the mesh has no axis called {!r}.",
+    r"cannot be interpreted as an integer|indices must be int": (
+        "an index or an axis must be a whole number. `//` gives one where `/` does not, and the second "
+        "argument of `np.max` or `np.sum` is an axis."
+    ),
     r"only valid for values of rank at least (\d+).* rank (\d+)": "the sharding has {} entries, for {} axes.",
     r"duplicate entries for `(\w+)`": "only one axis of an array can be split along {!r}.",
     r"NoneType|\bNone\b(?![,)])": "a value is None. Is a `return` missing, or a condition that rules it out?",
+    r"(?:core dimension|contracting dimensions).*(?:size|got) \(?(\d+)\D+(\d+)": PAIRING,
+    r"not aligned: (\d+) \(dim \d+\) != (\d+)": PAIRING,
+    r"cannot reshape": "a reshape cannot change the number of elements. To repeat them, broadcast.",
+    r"inhomogeneous": "the arrays in a list are not all of one shape.",
     r"(?i)(?:broadcast|shapes).*?(\([\d, ]*\)).*?(\([\d, ]*\))": (
         "arrays of the shapes {} and {} do not fit together. Check the axes, and remember that a reduction "
         "drops its axis unless it has `keepdims=True`."
     ),
-    r"(?:core dimension|contracting dimensions).*(?:size|got) \(?(\d+)\D+(\d+)": (
-        "a matrix product pairs sizes {} and {}, which differ. Is the order wrong, or a `.T` missing?"
-    ),
     r"size of tensor a \((\d+)\) must match.*?\((\d+)\)": "sizes {} and {} differ. Is `keepdim` missing?",
-    r"axis (-?\d+) is out of bounds": "there is no axis {}. Axes are counted from 0.",
+    r"axis (-?\d+) is out of bounds": NO_AXIS,
+    r"Dimension out of range.* got (-?\d+)": NO_AXIS,
     r"index (-?\d+) is out of bounds.* size (\d+)": "there is no place {} among {}, counted from 0.",
     r"index out of range": "an index is past the end. Places are counted from 0.",
     r"__array__\(\) was called on traced": "NumPy cannot be traced. Write `jnp` in place of `np`.",
     r"(?i)boolean conversion of traced|concrete value": "Python's `if` and `range` cannot see into an array.",
     r"converted to Python scalars": "`math` and `float` take one number. For arrays, use NumPy.",
-    r"(?:keyword argument for |^)(sum|max|min)\(\)": "Python's `{0}` has no axes. Write `x.{0}(axis=...)`.",
+    r"(?:argument for |Error: )(sum|max|min)\(\)": "Python's `{0}` has no axes. Write `x.{0}(axis=...)`.",
     r"math range error": "a number overflows.",
     r"equal division": "that axis does not divide into so many equal pieces.",
     r"truth value of an array": "a whole array stands where one number or condition is needed.",
     r"arrays are immutable": "a JAX array cannot be changed. `x.at[i].set(y)` gives a changed copy.",
-    r"xor|for \^": "`^` is not a power in Python. Write `**`.",
-    r"Resource axis: (\w+)": "the mesh has no axis called {!r}.",
+    r"xor|for \^": "`^` is the exclusive or, of whole numbers. Write `**` for a power, and `//` to divide.",
     r"values to unpack \(expected (\d+)": "there should be exactly {} values.",
     r"data type '(.*)' not understood": "no type is called {!r}. Types have names like 'float32', or 'f32'.",
+    r"Invalid device string|to\(\) received": "`.to` takes a type such as `torch.float16`, or `x.dtype`.",
+    r"'Tensor' object has no attribute 'astype'": "PyTorch converts with `.to(dtype)`.",
+    r"requires ndarray.*'(list|tuple)'": "`jnp` takes no {}. Make one array of it with `jnp.stack`.",
     r"_?(\w+)\(\) got an unexpected keyword argument '(\w+)'": "`{}` has no keyword `{}`.",
     r"(\w+|<lambda>)\(\) (?:takes|missing|got)": "`{}` is not called with the arguments that it takes.",
     r"'(list|tuple)' object has no attribute '(\w+)'": "a {} is not an array, and has no `.{}`.",
     r"'function' (?:object has|and)|and 'function'": "a function stands where its result is needed. Call it.",
     r"has no attribute '(\w+)'": "it asks for `.{}` of something that has none. Check the spelling.",
+    r"(?:operand type\(s\) for .*|between instances of) '(\w+)' and '(\w+)'": (
+        "one operation is given both `{}` and `{}`. Does a whole list stand where one of its items should?"
+    ),
     r"by zero": "it divides by zero.",
     r"is empty|empty sequence|zero-size": "there is nothing to take the largest or smallest of.",
     r"not callable": "it calls something that is not a function.",
     r"not iterable|not subscriptable": "a single value stands where a list is needed.",
-    r"cannot be interpreted as an integer|indices must be int": "an index or an axis must be a whole number.",
     r"recursion depth": "a function calls itself without end.",
 }
 
@@ -370,6 +388,8 @@ class check:
         warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, on an overflow. The verdict says enough.
         for name, kind in self._kinds.items():
             if name in self._answers:
+                if isinstance(self._answers[name], Iterator):  # It could be read only once.
+                    self._answers[name] = list(self._answers[name])
                 self._notebook[name] = self._watch(f"`{name}`", self._answers[name], kind)
             else:
                 self._mistakes.append(f"there is no `{name}` yet. Run the cell above, and keep that name.")
@@ -400,7 +420,7 @@ class check:
             if isinstance(value, Collection) and not isinstance(value, str) and not KINDS["a number"](value):
                 return [self._watch(f"each item of {what}", each, item) for each in value]
             self._mistakes.append(f"{what} should be {kind}, in square brackets even if there is one.")
-        elif kind == "a whole number" and isinstance(value, float) and value.is_integer():
+        elif kind == "a whole number" and KINDS["a number"](value) and float(value).is_integer():
             return int(value)
         elif kind == "a sharding" and isinstance(value, jax.sharding.NamedSharding):
             return value.spec
@@ -410,6 +430,8 @@ class check:
 
             @functools.wraps(value)
             def watched(*arguments: Any, **keywords: Any) -> Any:
+                # An answer may well write `total += ...`, which must not change what it is compared with.
+                arguments = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, arguments)
                 return self._watch(f"the result of {what}", value(*arguments, **keywords), result)
 
             return watched
@@ -423,11 +445,13 @@ class check:
             if frame.f_globals is self._notebook and frame.f_code.co_name in self._kinds
         ]
         message = re.sub(r"^the compilation stopped early: (in the pass '\w+': )?", "", message)
-        if passed_on := re.search(r"(?:' raised|could not trace \S+) \w+: (.*)", message):
+        kind = type(error).__name__
+        if passed_on := re.search(r"(?:' raised|could not trace \S+) (\w+): (.*)", message):
             # The student's own code failed inside xlab, whose message has the place.
-            message, is_ours, places = passed_on[1], False, re.findall(r"(?m)^ +in \S+, line .*", message)
+            is_ours, places = False, re.findall(r"(?m)^ +in \S+, line .*", message)
+            kind, message = passed_on.groups()
         if not is_ours:
-            found = ((re.search(pattern, message), hint) for pattern, hint in HINTS.items())
+            found = ((re.search(pattern, f"{kind}: {message}"), hint) for pattern, hint in HINTS.items())
             cause = message.partition("\n")[0].rstrip(".")
             unforeseen = f"that cannot be computed ({cause})." if cause else "your code stops with an error."
             message = next((hint.format(*match.groups()) for match, hint in found if match), unforeseen)

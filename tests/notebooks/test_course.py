@@ -92,6 +92,13 @@ def test_a_check_of_a_value_gives_a_verdict_and_never_raises(answer, verdict, ca
     assert verdict in capsys.readouterr().out
 
 
+def test_a_generator_is_a_list_however_often_it_is_checked(capsys):
+    names = {"check": course.check, "sizes": (2**n for n in range(2))}
+    for _ in range(2):
+        exec("with check(sizes='a list of numbers'): assert sizes == [1, 2]", names)
+    assert capsys.readouterr().out == "✓ Correct.\n" * 2
+
+
 def test_a_missing_package_is_named_with_how_to_install_it(monkeypatch):
     assert course.require("json") is json
     monkeypatch.setitem(sys.modules, "torch", None)

@@ -9,10 +9,17 @@ import re
 import nbformat
 import pytest
 
-from tests.notebooks.running import FOLDER, read, role, run, text_of
+from tests.notebooks.running import FOLDER, lacking, read, role, run, text_of
 
 CORRECT = "✓ Correct."
 SCALING = '@xlab.rule("reduce(multiply(x, scale), -inf)")\ndef mended(root, x, scale):\n    '
+ADDING_IN_PLACE = """
+def reduce_scatter(partials):
+    total = partials.pop()
+    for each in partials:
+        total += each
+    return np.split(total, len(partials) + 1)
+"""
 
 #: The lesson, an answer, and what the verdict must say.
 ANSWERS = [
@@ -33,9 +40,12 @@ ANSWERS = [
     (2, "def translation(x): return x / sum(x * x, axis=0)", "Write `x.sum(axis=...)`"),
     (2, "def translation(x): return x / float(x.sum(axis=0))", "take one number"),
     (2, "def translation(x): return x.copy", "Call it"),
+    (2, "def translation(x): return np.dot(x, x)", "pairs sizes 3 and 5"),
+    (2, "def translation(x): return x.sum(0).reshape(5, 3)", "To repeat them, broadcast"),
     (2, "sizes = 10", "should be a list"),
     (2, "sizes = [5, 2]", CORRECT),
     (3, "name = 'constant folding'", CORRECT),
+    (3, "name = 'constant fold'", CORRECT),
     (3, "name = 'Constant_Folding'", CORRECT),
     (3, "name = 'common subexpression elimination'", "the division was still replaced"),
     (3, "name = 'folding'", "not the name of one pass"),
@@ -44,6 +54,8 @@ ANSWERS = [
     (4, "dtype = 'f16'", CORRECT),
     (4, "dtype = jnp.float16", CORRECT),
     (4, "dtype = 'float 16'", CORRECT),
+    (4, "dtype = 'jnp.bfloat16'", CORRECT),
+    (4, "dtype = 'FP_16'", CORRECT),
     (4, "dtype = 's8'", "keep to floats"),
     (4, "dtype = 'small'", "no type is called 'small'"),
     (5, "stages = lambda x: gelu(layer_norm(x))", "in square brackets"),
@@ -51,17 +63,22 @@ ANSWERS = [
     (5, "stages = [lambda x: gelu(layer_norm)]", "a function stands where its result is needed"),
     (6, "rule = 'ends its kernel'", CORRECT),
     (6, "def third_moment(x): return (x ^ 3).mean(axis=0)", "Write `**`"),
+    (6, "def one_kernel(x):\n x **= 0.5\n return jnp.sort(x)", CORRECT),
+    (6, "def one_kernel(x): return jnp.sqrt(rows)", "only shapes"),
     (7, "def index_into_x(d0, d1): return d1, d0", "should be a number, and is (0, 0)"),
     (7, "distances = [1, 2, 4, 8, 16, 32]", "leads out of the warp"),
     (7, "distances = [16 / 2**n for n in range(5)]", CORRECT),
     (7, "distances = [16 / 2**n for n in range(6)]", "should be a whole number, and is 0.5"),
     (7, "distances = 2 ** np.arange(5)", CORRECT),
     (9, "def peak(all): return max(sum(n for s, e, n in all if s <= t < e) for t, _, _ in all)", "its end"),
+    (9, "def peak(all): total += 1", "`total` is used before it has a value"),
+    (9, "def peak(all): return max(0, all)", "both `list` and `int`"),
     (9, "def peak(all): return max(n for _, _, n in all)", "add up all"),
     (10, SCALING + "return x * scale.value", "Read their `.sizes`, `.type` and `.splat`"),
     (10, SCALING + "return x * 2", "Not yet: the rule mended replaced"),
     (10, SCALING + "return x * scale.value", "line 3: return x * scale.value"),
-    (10, SCALING + "return {}['mine']", "cannot be computed ('mine')"),
+    (10, SCALING + "return {}['mine']", "has no entry 'mine'"),
+    (10, SCALING + "return int('mine')", "cannot be computed (invalid literal"),
     (10, '@xlab.rule("log(x)")\ndef log_of_quotient(x): return np.log(y)', "nothing is called `y`"),
     (10, SCALING + "return x if scale > 0 else None", "values are not arrays"),
     (10, SCALING + "return jnp.abs(x)", "values are not arrays"),
@@ -70,6 +87,15 @@ ANSWERS = [
     (10, "def mended(root, x, scale): return None", "should be a rule"),
     (11, "name = 'tree reduction rewriter'", CORRECT),
     (11, "def best_match(q, d): return (q @ d).argmax(axis=1)", "sizes 50 and 8, which differ"),
+    (12, "needed = jnp.ceil(4.5) + 1", CORRECT),
+    (12, "def place(row, piece): return row / 2 ^ piece", "`//` to divide"),
+    (14, "def normalise(x, scale): return x * (x * x).mean(-1, True).rsqrt() * scale", "mean in 32 bits"),
+    (14, "def normalise(x, scale): return x.mean(dim=2)", "no axis 2"),
+    (14, "def normalise(x, scale): return x.to('bfloat16')", "`.to` takes a type"),
+    (15, "split = jax.P('cards', 'None')", "no axis called 'None'"),
+    (15, ADDING_IN_PLACE, CORRECT),
+    (15, "def reduce_scatter(partials): return [sum(partials)[: 16 / 8]]", "must be a whole number"),
+    (15, "def reduce_scatter(partials): return jnp.sum(partials, 0)", "`jnp.stack`"),
     (15, "split = jax.P('x')", "no axis called 'x'"),
     (15, "def reduce_scatter(partials): return partials.sum(0)", "a list is not an array"),
     (15, "kind = 'All reduce'", CORRECT),
@@ -93,7 +119,10 @@ def execute(source, names):
 def worked_through(number):
     """A lesson's variables once all but its checks have run, and those checks."""
     names = {"__name__": "lesson", "display": print}
-    cells = [each for each in read(next(FOLDER.glob(f"{number:02}-*"))).cells if each.cell_type == "code"]
+    lesson = read(next(FOLDER.glob(f"{number:02}-*")))
+    if missing := lacking(lesson):
+        pytest.skip(f"needs {missing}")
+    cells = [each for each in lesson.cells if each.cell_type == "code"]
     for cell in cells:
         if role(cell) != "check":
             execute(cell.source, names)
