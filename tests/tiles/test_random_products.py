@@ -16,6 +16,8 @@ from tests.emitters.products import aligned_product, on_tiles, random_convolutio
 from xlab import tiles
 from xlab.cost.targets import write_target
 from xlab.runtime.card import default_target
+from xlab.tiles import ops
+from xlab.tiles.lowering.kernel import lower
 from xlab.tiles.program import Shared
 
 KINDS = {
@@ -152,6 +154,23 @@ def test_a_consumer_passes_its_turn_once_all_its_threads_are_through(epilogue, s
     kernel = compile_kernel(module, target=small_card, **wishes)[1]
     assert kernel.plan.schedule.epilogue == epilogue
     assert re.search(r"barrier\(\)\n +arrive\(stored\[", kernel.tile_ir)
+
+
+@pytest.mark.parametrize("epilogue", ["shared", "engine"])
+def test_the_simulator_stops_a_consumer_that_stages_its_results_too_early(epilogue, small_card, monkeypatch):
+    def without_the_wait(op):
+        return () if isinstance(op, ops.Wait) and op.mbarrier.ring == "stored" else None
+
+    def lower_hastily(code, kernel):
+        lower(code, replace(kernel, body=ops.rewrite(kernel.body, without_the_wait)))
+
+    monkeypatch.setattr("xlab.emitters.matmul.program.lower", lower_hastily)
+    monkeypatch.setattr("xlab.emitters.kernel._GENERATORS", {})  # No other test may share its code.
+    module = parse(on_tiles(SIDES.format(side="bf16", n=64)))
+    wishes = {"tile": "64x64x64", "parts": 1, "overlap": 1, "epilogue": epilogue}
+    compilation = compile_kernel(module, target=small_card, **wishes)[0]
+    with pytest.raises(xlab.InternalError, match=r"wrote to byte \d+ of shared .* may still be reading it"):
+        compilation.run(*draw(module), on="simulator")
 
 
 def test_consumers_that_do_not_wait_their_turn_go_wrong(small_card):

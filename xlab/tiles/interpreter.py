@@ -2,8 +2,9 @@
 
 Work in the background happens as late as it may: a copy poisons its destination until it is awaited, and
 `wgmma` and the copy engine's stores read their operands only then. The roles of a cluster's blocks take
-turns, and each runs until it must wait. So a missing wait gives a wrong result, and a deadlock an error.
-Layouts and barriers concern single threads, which only the simulator has.
+turns, and each runs until it must wait. So a missing wait for background work gives a wrong result, and a
+deadlock an error. Races between roles are left to the simulator, as are layouts and barriers, which concern
+single threads.
 """
 
 import itertools

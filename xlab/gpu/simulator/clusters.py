@@ -130,7 +130,7 @@ class _Group:
             callers, piece = Callers(self.block, np.array([state.thread])), np.array([state.offset])
             where = f"byte {state.offset * PIECE_BYTES} of shared memory"
             history.check_loaded(piece, callers.clock, f"{callers} used {where}")
-            history.check_unread(piece, callers.clock, f"{callers} wrote to {where}")
+            history.check_store(piece, callers.clock, f"{callers} wrote to {where}")
 
 
 def _perform(request: Request, callers: Callers, operands: list[int]) -> Iterator[str]:

@@ -3,7 +3,8 @@
 Each warp has a vector clock: the latest time of every other warp, and the latest phase of every mbarrier,
 that it has heard of through a barrier or an mbarrier. Each 16-byte piece of shared memory has a history of
 who last used it and when. A use is a race if its warp has not heard of the uses that it conflicts with.
-Races among the threads' own loads and stores are not looked for.
+Threads may share a piece and use different bytes of it. So among their own loads and stores, the one race
+that is looked for is a store to a piece that another warp has loaded whole.
 """
 
 from enum import IntEnum
@@ -25,7 +26,8 @@ UNFINISHED = np.iinfo(np.int32).max
 
 #: The rows of the history. The mbarrier on which a load counts, and the phase; the thread (from 1) whose
 #: `copy_async` no mbarrier knows of yet; the thread (from 1) that stored, its time, and its fences till then.
-#: After these, a row for each warp's own uses, and then one for its reads in the background.
+#: After these come three rows for each warp: all warps' own uses, then their reads in the background, and
+#: then their own loads of the whole piece.
 LOADED_BY, LOADED_AT, COPIED_BY, STORED_BY, STORED_AT, STORED_FENCES, _USES = range(7)
 
 
@@ -40,7 +42,7 @@ class SimulatedFault(Exception):
 
 
 def history_shape(launch: Launch) -> tuple[int, int]:
-    return _USES + 2 * launch.threads // WARP, ceil_div(launch.shared_bytes, PIECE_BYTES)
+    return _USES + 3 * launch.threads // WARP, ceil_div(launch.shared_bytes, PIECE_BYTES)
 
 
 class History:
@@ -48,7 +50,7 @@ class History:
 
     def __init__(self, launch: Launch, first_warp: int, fences: np.ndarray) -> None:
         self.rows = np.zeros(history_shape(launch), np.int32)
-        self._uses, self._background_reads = np.split(self.rows[_USES:], 2)
+        self._uses, self._background_reads, self._whole_loads = np.split(self.rows[_USES:], 3)
         self._first_warp, self._fences = first_warp, fences
 
     def check_loaded(self, pieces: np.ndarray, clock: np.ndarray, what: str) -> None:
@@ -60,6 +62,13 @@ class History:
             raise SimulatedFault(
                 f"{what} while a wgmma or a tensor store of warp {warp} may still be reading it: it is "
                 "reused too early, or the reader did not wait for it"
+            )
+
+    def check_store(self, pieces: np.ndarray, clock: np.ndarray, what: str) -> None:
+        self.check_unread(pieces, clock, what)
+        if (warp := self._unheard(self._whole_loads, pieces, clock)) is not None:
+            raise SimulatedFault(
+                f"{what} while warp {warp} may still be reading it: a barrier or a wait is missing"
             )
 
     def start_load(self, pieces: np.ndarray, clock: np.ndarray, mbarrier: int, phase: int, what: str) -> None:
@@ -117,6 +126,7 @@ def emit_watch(launch: Launch, b: Builder) -> None:
     history, clocks, fences = (state_pointer(b.llvm, state, x) for x in ("history", "clocks", "registers"))
     first_warp = get(b, state_field(b.llvm, state, "first_warp"), b.constant(0), S32)
     warps, pieces, warp = launch.threads // WARP, history_shape(launch)[1], thread // WARP
+    background_reads, whole_loads = _USES + warps, _USES + 2 * warps
 
     def heard(of: Scalar) -> Scalar:
         return get(b, clocks, (first_warp + warp) * CLOCK_LENGTH + of, S32)
@@ -131,11 +141,15 @@ def emit_watch(launch: Launch, b: Builder) -> None:
         stop_if(loaded_at > heard(loaded_by))
         now = heard(first_warp + warp)
         put(b, history, (warp + _USES) * pieces + piece, now)
+        is_whole = (piece * PIECE_BYTES >= byte) & ((piece + 1) * PIECE_BYTES <= byte + size)
+        with b.when(access.equals(Access.LOAD) & is_whole):
+            put(b, history, (warp + whole_loads) * pieces + piece, now)
         with b.when(access.compare("!=", Access.LOAD)):
             with b.loop(b.constant(0), warps) as other:
-                stop_if(
-                    get(b, history, (other + _USES + warps) * pieces + piece, S32) > heard(first_warp + other)
-                )
+                for reads in (background_reads, whole_loads):
+                    stop_if(
+                        get(b, history, (other + reads) * pieces + piece, S32) > heard(first_warp + other)
+                    )
             storer = access.equals(Access.STORE).choose(thread + 1, 0)
             for row, value in (
                 (STORED_BY, storer),
