@@ -55,6 +55,12 @@ def test_an_access_past_the_edge_needs_a_mask():
         is_right(edited(UNIFORM, "0 <= step <= 5", "0 <= step <= 6")[0])
 
 
+@pytest.mark.parametrize("strides", ["[256, 3]", "[-256, 1]"])
+def test_a_tensor_must_lie_in_its_array(strides):
+    with pytest.raises(xlab.InvalidInputError, match="'a_tensor' reach outside its array of 16384 elements"):
+        is_right(edited(SPECIALIZED, "strides=[256, 1]", f"strides={strides}")[0])
+
+
 def test_arguments_are_checked():
     program = tiles.parse(UNIFORM + HLO)
     a, b = draw(program.hlo)

@@ -259,6 +259,11 @@ class _Role:
         memory = self.written[array] if array in self.written else self.arrays.whole(int(array))
         if isinstance(tensor, Tensor | Im2col):
             places, within = tensor.locate(index)
+            if np.any(inside & within & ((places < 0) | (places >= memory.size))):
+                raise InvalidInputError(
+                    f"in the tile kernel {self.kernel.name}, the sizes and strides of '{access.array}' reach "
+                    f"outside its array of {memory.size} elements"
+                )
             return memory.reshape(-1), places, inside & within, True
         places = np.asarray(0)
         for each, size in zip(index, memory.shape, strict=True):
