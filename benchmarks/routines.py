@@ -11,6 +11,7 @@ from benchmarks.arguments import Parser
 #: Each function, and the sizes of the arguments that it is timed on.
 FUNCTIONS = {
     "fft": (lambda x: jnp.fft.irfft(jnp.fft.rfft(x)), [(2048, 16384), (64, 1 << 18), (4096, 1000)]),
+    "fft of any length": (jnp.fft.rfft, [((1 << 23) // n, n) for n in (257, 1009, 4099, 6000, 44100, 65536)]),
     "fft2": (jnp.fft.rfft2, [(16, 1024, 1024)]),
     "cholesky": (jnp.linalg.cholesky, [(4096, 4096), (512, 512), (4096, 32, 32)]),
     "one column": (lambda a: solve_triangular(a, a[..., :1], lower=True), [(4096, 4096)]),

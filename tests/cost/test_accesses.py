@@ -2,9 +2,11 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import xlab
+from xlab.cost.model import dispatch_us
 
 X = jax.ShapeDtypeStruct((8192, 4096), jnp.float32)
 INDEX, START = jax.ShapeDtypeStruct((2048,), jnp.int32), jax.ShapeDtypeStruct((), jnp.int32)
@@ -53,3 +55,21 @@ def test_threads_that_each_read_their_own_line_wait_for_the_cache():
 def test_a_gather_says_what_its_price_assumes():
     (kernel,) = compiled(lambda x, index: x[index], X, INDEX).kernels
     assert "far apart" in kernel.plan.assumes
+
+
+@pytest.mark.parametrize("depth", [12, 16, 24, 31])
+def test_threads_do_not_each_loop_along_a_row_of_their_own(depth):
+    points = jax.ShapeDtypeStruct((2000, depth), jnp.float32)
+    (kernel,) = compiled(lambda x, y: jnp.abs(x[:, None] - y).sum(-1), points, points).kernels
+    assert kernel.emitter == "row" and kernel.plan.work.cached_bytes <= 2000 * 2000 * 2 * depth * 4
+
+
+def test_tiny_rows_share_larger_blocks_where_the_card_could_not_start_enough():
+    def nearest(x, y):
+        return jnp.abs(x[:, None] - y).sum(-1)
+
+    x, y = (np.random.default_rng(n).standard_normal((n, 12), np.float32) for n in (601, 499))
+    c = compiled(nearest, x, y)
+    (launch,) = c.kernels[0].plan.launches
+    assert launch.threads > 128 and c.predicted_us > dispatch_us(launch.blocks)
+    np.testing.assert_allclose(c.run(x, y, on="simulator"), nearest(x, y), rtol=1e-5)

@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+import xlab
 from tests.emitters.check import check_kernel
 
 
@@ -57,3 +59,10 @@ def test_a_sort_is_stable_within_and_across_tiles(sizes, axis, threads, last_lau
         v = {values} parameter(1)
         ROOT s = ({keys}, {values}) sort(k, v), dimensions={{{axis}}}, is_stable=true, to_apply=before"""
     assert check_kernel(entry, "sort", extra=before, threads=threads).plan.launches[-1].name == last_launch
+
+
+def test_a_few_rows_side_by_side_are_cut_until_they_fill_the_card():
+    x = np.random.default_rng(0).integers(-9, 9, (3001, 200), np.int32)
+    c = xlab.explore(lambda x: x.cumsum(0), x, options=xlab.Options(target="h100"))
+    assert c.kernels[0].plan.launches[-1].blocks >= 132
+    np.testing.assert_array_equal(c.run(x, on="simulator"), x.cumsum(0))

@@ -140,6 +140,16 @@ def test_calls_outside_a_graph_are_profiled_too():
     assert all(each.measured_us is not None for each in profile.kernels)
 
 
+def test_an_fft_is_priced_by_its_lengths_factors():
+    def us(length):
+        x = jax.ShapeDtypeStruct((2048, length), "float32")
+        c = xlab.explore(fft.rfft, x, options=xlab.Options(target="h100"))
+        return sum(each.predicted_us for each in c.kernels if each.emitter == "library")
+
+    assert 1.5 * us(4096) < us(4000) < 3 * us(4096)
+    assert us(4099) > 10 * us(4096)  # It is a prime.
+
+
 def test_xlas_own_cholesky_zeroes_the_other_triangle():
     a = np.array([[[4, 2], [99, 10]], [[-1, 0], [0, 1]]], "f")
     module = xlab.parse("a = f32[2,2,2] parameter(0)\nc = f32[2,2,2] cholesky(a), lower=false")

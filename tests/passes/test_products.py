@@ -117,6 +117,19 @@ def test_a_depthwise_convolution_is_too_thin_for_tiles():
     assert emitters(compilation) == ["depthwise"]
 
 
+@pytest.mark.parametrize(
+    ("batch", "side", "emitter"),
+    [(5000, 3, "loop"), (5000, 8, "loop"), (20, 8, "library"), (5000, 64, "library")],
+)
+def test_a_large_batch_of_tiny_matrices_is_a_loop(batch, side, emitter):
+    compilation = explore(jnp.matmul, *[("float32", batch, side, side)] * 2)
+    assert emitters(compilation) == [emitter]
+    if emitter == "loop":
+        check(compilation)
+        called = compilation.what_if(library=compilation.kernels)
+        assert emitters(called) == ["library"] and called.predicted_us > 2 * compilation.predicted_us
+
+
 def test_what_if_forces_either_choice():
     first = explore(lambda x, w: x @ w, (64, 96), (96, 48))
     generated = first.what_if(matmul=first.kernels)

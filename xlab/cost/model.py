@@ -4,6 +4,7 @@ Four things can hold a kernel back: the memory bus, the L2 cache, the issue slot
 loads that each thread waits for in turn. They overlap when a multiprocessor has several blocks to switch
 between, so the time is a soft maximum of the four, and nearer their sum when it has only one.
 Nothing overlaps a kernel's start: its launch, and its first loads, which find every cache cold.
+And however little its blocks do, the card starts them one after another.
 
 The rates are the target's, which `xlab.calibrate` measures. `benchmarks/model_accuracy.py` says how well the
 whole predicts the clock.
@@ -27,6 +28,8 @@ _KEPT_WRITES, _KEPT_CACHE = 0.25, 0.19
 _LIBRARY_LATENCIES, _SPLIT_K_LATENCIES = 5.4, 6.9
 #: The sharpness of the soft maximum, for a kernel with three or more resident blocks and for the library.
 _FULL_OVERLAP, _LIBRARY_OVERLAP = 4.4, 5.2
+#: The most blocks that a card starts in a microsecond: about one in each clock.
+_BLOCKS_PER_US = 1660.0
 
 MAX_RESIDENT_BLOCKS = 32
 #: The shared memory that the driver keeps for itself in each block.
@@ -55,7 +58,12 @@ def predict_us(launch: Launch, work: Work, target: Target, registers: int = PLAI
     issue = work.operations / (target.operations_per_us * issue_share)
     latency = max(work.serial_steps * waves - 1, 0) * target.load_latency_us
     fixed = start_us(work, target) + bool(launch.shared_bytes) * _BARRIER_LATENCIES * target.load_latency_us
-    return fixed + soft_maximum(min(1 + resident, _FULL_OVERLAP), memory, cache, issue, latency)
+    busy_us = soft_maximum(min(1 + resident, _FULL_OVERLAP), memory, cache, issue, latency)
+    return fixed + max(busy_us, dispatch_us(launch.blocks))
+
+
+def dispatch_us(blocks: int) -> float:
+    return blocks / _BLOCKS_PER_US
 
 
 def start_us(work: Work, target: Target) -> float:

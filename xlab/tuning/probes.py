@@ -225,6 +225,11 @@ _SERIAL_LOOP = _folding(
     "513,2048",
     "y = f32[2,2048] reduce-window(x, zero), window={size=512x1}, to_apply=combine",
 )
+_TINY_BLOCKS = Probe("loop", "x = u8[33554432] iota(), iota_dimension=0", tuning=Tuning(threads=32, steps=1))
+_SMALL_PRODUCTS = (
+    "a = f32[65000,16,16] parameter(0)\nb = f32[65000,16,16] parameter(1)\np = f32[65000,16,16] dot(a, b), "
+    "lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2}, rhs_contracting_dims={1}"
+)
 _DEPTHWISE = Probe(
     "depthwise",
     "x = bf16[32,40,40,384] parameter(0)\nw = bf16[9,9,1,384] parameter(1)\n"
@@ -251,6 +256,7 @@ FITS = [
     # One block of 128 threads on each multiprocessor of an H100.
     _fit(model, "SATURATING_THREADS", _terms("log", 64, elements=132 * 128 * 4)),
     _fit(model, "BUS_SHARE", *(replace(_centred(rows, 32768), tuning=_STAGED) for rows in (32, 48))),
+    _fit(model, "_BLOCKS_PER_US", _TINY_BLOCKS),
     _fit(work, "_LOOP_LOADS_IN_FLIGHT", _SERIAL_LOOP),
     _fit(transpose, "_TILE_SLOTS", _TRANSPOSE),
     _fit(update, "_PLACING_SLOTS", _UPDATE),
@@ -259,11 +265,7 @@ FITS = [
     _fit(histogram, "_ATOMIC_SLOTS", _scattering("histogram", "s32", 128, 1 << 27)),
     _fit(histogram, "_SWAPPING_SLOTS", _scattering("histogram", "f32", 128, 1 << 26)),
     _fit(sort, "_EXCHANGE_SLOTS", _sorting("sort", 2048, 1024)),
-    _fit(sort, "_STAGES_A_LOAD", _sorting("sort", 4, 256), _sorting("sort", 16, 128)),
-    Fit(
-        [Constant(radix_sort, "_TILE_LATENCIES"), Constant(radix_sort, "_STEP_LATENCIES")],
-        [_sorting("radix", 1, columns << 15) for columns in (3, 12, 24)],
-    ),
+    _fit(radix_sort, "_STEP_LATENCIES", *(_sorting("radix", 1, n << 15) for n in (3, 12, 24))),
     _fit(radix_sort, "_RANKING_SLOTS", _sorting("radix", 48, 1 << 18)),
     _fit(top_k, "_WALK_LATENCIES", _selecting(8, 1024, 16)),
     _fit(top_k, "_WALK_SLOTS", _selecting(8192, 1024, 100)),
@@ -278,6 +280,7 @@ FITS = [
         [_called(product(*each)) for each in _LIBRARY_SHAPES],
     ),
     _fit(model, "_SPLIT_K_LATENCIES", _called(product(128, 128, 8192)), _called(product(256, 256, 4096))),
+    _fit(cublaslt, "_TILE_LATENCIES", _called(_SMALL_PRODUCTS)),
     _fit(cublaslt, "_GELU_SLOTS", _called(product(6144, 6144, 768, after=_gelu("bf16[6144,6144]")))),
     _fit(cublaslt, "_PLAIN_FLOPS_PER_SLOT", _called(product(3072, 3072, 1024, "f32", _HIGHEST))),
     *(

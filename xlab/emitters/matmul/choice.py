@@ -2,7 +2,7 @@
 
 The first two are candidates for the same region, and the performance model picks. The library is faster at
 the product itself, but takes only operands that lie in memory as matrices, and only a few epilogues. A loop
-is for products too thin to fill a tile, such as a depthwise convolution.
+is for products too thin to fill a tile, such as a depthwise convolution or a large batch of 4 × 4 matrices.
 """
 
 from collections.abc import Callable, Iterator
@@ -43,9 +43,7 @@ def is_tiled(node: Node) -> bool:
     if key not in _WORTH_TILING:
         if len(_WORTH_TILING) > 1 << 12:
             _WORTH_TILING.clear()
-        _WORTH_TILING[key] = bool(library_for(node)) or (
-            arithmetic_for(node) is not None and _beats_a_loop(node)
-        )
+        _WORTH_TILING[key] = _beats_a_loop(node)
     return _WORTH_TILING[key]
 
 
@@ -84,8 +82,7 @@ def _ways(region: Region, products: list[Node], tuning: Tuning) -> Iterator[Call
         yield partial(_unless_clearly_slower, generated, called)
     elif len(region.members) == 1:
         ours, theirs = generated(), called()
-        to_beat_us = min(CLEAR_WIN * theirs.predicted_us, theirs.predicted_us - _LEAST_SAVING_US)
-        yield lambda: ours if ours.predicted_us < to_beat_us else theirs
+        yield lambda: ours if ours.predicted_us < _to_beat_us(theirs) else theirs
     else:
         yield from (generated, called)
 
@@ -121,9 +118,21 @@ def _refuse(refusal: Refusal) -> None:
     raise Refused(refusal)
 
 
+def _to_beat_us(called: Plan) -> float:
+    return min(CLEAR_WIN * called.predicted_us, called.predicted_us - _LEAST_SAVING_US)
+
+
 def _beats_a_loop(node: Node) -> bool:
     alone = Region(node.graph, [node.id], [node.id])
-    tiled = plan_matmul(alone, node, tile_region(alone, node), NO_TUNING)
     # A loop takes at least as long as its arithmetic, which nearly always settles it.
     least_us = node.slots * node.elements / node.graph.target.operations_per_us
-    return tiled.predicted_us < least_us or tiled.predicted_us < plan_loop(alone, NO_TUNING).predicted_us
+
+    def is_sooner(us: float) -> bool:
+        return us < least_us or us < plan_loop(alone, NO_TUNING).predicted_us
+
+    library = library_for(node)
+    if library and is_sooner(_to_beat_us(library.plan(alone, node, NO_TUNING))):
+        return True
+    if not arithmetic_for(node):
+        return False
+    return is_sooner(plan_matmul(alone, node, tile_region(alone, node), NO_TUNING).predicted_us)

@@ -7,7 +7,7 @@ memory bus, the throughput of the busiest multiprocessor, and one block's chain 
 from dataclasses import dataclass, replace
 
 from xlab.cost.hardware import LINE_BYTES, REGISTER_BYTES
-from xlab.cost.model import BUS_SHARE, add_work, predict_us, resident_blocks, soft_maximum
+from xlab.cost.model import BUS_SHARE, add_work, dispatch_us, predict_us, resident_blocks, soft_maximum
 from xlab.cost.targets import Target
 from xlab.emitters.matmul.fitted import SPECIALIZED, UNIFORM, Fitted
 from xlab.emitters.matmul.problem import Problem
@@ -158,6 +158,8 @@ def price(
     at_once = multiprocessors * resident
     waves, rest = divmod(tiles, at_once)
     time = target.launch_us + fit.start_us + (waves and waves * wave_us(at_once)) + (rest and wave_us(rest))
+    if not schedule.specialized:  # Each tile is a block of its own.
+        time = max(time, dispatch_us(tiles))
     time += fit.last_epilogue * ends_us * (schedule.consumers > 1)
     time += fit.cluster_us * (schedule.cluster > 1)
     if partials:

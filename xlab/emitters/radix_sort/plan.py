@@ -35,9 +35,9 @@ _RESIDENT = {8: 4, 16: 3, math.inf: 2}
 MAX_STEPS, MAX_PARTS_A_LANE = 32, 32
 #: Issue slots to count an element, to move one of its values, and for a thread to set up a tile.
 _COUNTING_SLOTS, _MOVING_SLOTS, _TILE_SLOTS = 12, 12, 150
-#: Issue slots to find an element's place in its tile, and the memory latencies that moving a tile takes, and
-#: each element that a thread has of it. `tuning/constants.py` measures them.
-_RANKING_SLOTS, _TILE_LATENCIES, _STEP_LATENCIES = 130, 2.5, 0.7
+#: Issue slots to find an element's place in its tile, and the memory latencies that a thread takes to move
+#: each of its elements. `tuning/constants.py` measures them.
+_RANKING_SLOTS, _STEP_LATENCIES = 130, 0.75
 #: What a byte costs that is written in such a run, in bytes of a plain copy.
 _SCATTERING = 2.5
 
@@ -121,7 +121,7 @@ def plan_radix_sort(region: Region, sort: Node, tuning: Tuning) -> RadixSortPlan
             apart = math.prod(sort.sizes[sort.op.dimension + 1 :])
             wasted = sum(min(apart * each, LINE_BYTES) - each for each in widths)
             all_read = replace(all_read, cached_bytes=all_read.cached_bytes + sort.elements * wasted)
-        waits = round(tiles_per_part * (_TILE_LATENCIES + steps * _STEP_LATENCIES))
+        waits = round(tiles_per_part * steps * _STEP_LATENCIES)
         priced += [
             (
                 Launch(f"count{number}", blocks, THREADS, 4 * DIGITS * WARP, resident),

@@ -18,6 +18,7 @@ from xlab.cost.model import (
     LOADS_IN_FLIGHT,
     PLAIN_REGISTERS,
     add_work,
+    dispatch_us,
     predict_us,
     resident_blocks,
 )
@@ -31,8 +32,9 @@ from xlab.hlo.tuning import Storage, Tuning
 from xlab.record.decisions import Refusal
 from xlab.record.plans import Launch, Plan, Work
 
-#: Small groups share a block, until it has this many threads.
-MIN_BLOCK = 128
+#: Small groups share a block, until it has this many threads. It may grow to the second number, while
+#: starting the blocks would take over that share of the time.
+MIN_BLOCK, MAX_SHARED_BLOCK, DISPATCH_SHARE = 128, 512, 0.8
 #: The groups that are tried for walks that are loops, besides the largest. A row that needs a larger group
 #: than the first to stay in registers may be faster in loops.
 LOOPING_GROUP, STAGING_GROUP = 256, 512
@@ -148,7 +150,14 @@ class _RowPlanner:
         # Spills cost less than a lone block.
         registers = max(registers, min(wanted(threads), available // 2))
         kept: dict[int, Storage] = {node.id: "registers" for node, _ in crossing}
-        return self._price(groups, self._work(groups), registers, kept)
+        work = self._work(groups)
+        plan = self._price(groups, work, registers, kept)
+        largest = min(MAX_SHARED_BLOCK, target.registers_per_multiprocessor // (2 * registers))
+        while _waits_for_blocks(plan) and 2 * plan.launches[0].threads <= largest:
+            plan = self._price(
+                replace(plan.groups, per_block=2 * plan.groups.per_block), work, registers, kept
+            )
+        return plan
 
     def in_loops(self) -> list[RowPlan | None]:
         """The plans whose walks are loops: reading again, staging, and sharing a row between blocks."""
@@ -254,7 +263,9 @@ class _RowPlanner:
             return domain.rows * (domain.columns if each.depends_on(domain.column) else groups.threads)
 
         across = min(groups.threads, WARP)
-        warp = ((domain.column, across * self.vector), (domain.row, WARP // across))
+        # A short row's steps are written out together, and each finds the sectors of the last in the cache.
+        run = domain.columns if across < WARP else WARP * self.vector
+        warp = ((domain.column, run), (domain.row, WARP // across))
         traversal = Traversal(evaluations, lambda _: warp, self.vector)
         return count_work(self.region, self.at, traversal, hero_slots(self.region, domain))
 
@@ -315,6 +326,10 @@ class _RowPlanner:
             prefetched=tuple(self._streams()) if domain.column_heroes else (),
             finish=finish,
         )
+
+
+def _waits_for_blocks(plan: RowPlan) -> bool:
+    return dispatch_us(plan.launches[0].blocks) > DISPATCH_SHARE * plan.predicted_us
 
 
 def _first(walks: int) -> int:

@@ -36,9 +36,6 @@ POSITION_BYTES = 4
 MAX_RANKED_TILES, RANKED_TILES = 32, (256, 512, 1024, 2048)
 #: Issue slots for one probe of a search besides the comparisons, counted from the code.
 _PROBE_SLOTS = 12
-#: So many stages in shared memory wait as long as one load from global memory.
-#: `tuning/constants.py` measures it.
-_STAGES_A_LOAD = 5.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -99,8 +96,7 @@ def _plan(region: Region, sort: Node, tile: int, ranks: bool) -> SortPlan:
             launch = Launch(f"sort{number}", rows * ceil_div(columns, tile), threads, shared)
         own = Work(moved, moved) if number else first
         exchanging = len(masks) * rows * padded * (sort.slots + _EXCHANGE_SLOTS * len(widths))
-        waits = round(len(masks) * ceil_div(tile // 2, launch.threads) / _STAGES_A_LOAD) * (masks[0] < tile)
-        own = replace(own, operations=own.operations + exchanging, serial_steps=own.serial_steps + waits)
+        own = replace(own, operations=own.operations + exchanging)
         launches.append(launch)
         work, predicted = add_work(work, own), predicted + predict_us(launch, own, region.target)
     scratch = aligned(sort.elements * POSITION_BYTES) if len(stages) > 1 else 0

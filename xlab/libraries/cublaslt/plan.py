@@ -43,6 +43,8 @@ _RESULT_SLOTS, _GELU_SLOTS = 15, 7
 _UNALIGNED_SLOWDOWN = {2: 8, 4: 4.25, 8: 4.25}
 #: Its flops for each issue slot without tensor cores, where a multiply-add in every slot would make 2.
 _PLAIN_FLOPS_PER_SLOT = 1.23
+#: The memory latencies that a tile takes of a multiprocessor, however little of it a product fills.
+_TILE_LATENCIES = 0.9
 
 Triple = tuple[int, int, int]
 
@@ -139,6 +141,7 @@ def plan_product(region: Region, hero: Node, tuning: Tuning) -> LibraryPlan:
         work.matrix_flops / _flops_per_us(product, target) + slots * hero.elements / target.operations_per_us
     )
     tiles = gemm.batch * ceil_div(gemm.m, _TILE_SIDE) * ceil_div(gemm.n, _TILE_SIDE)
+    busy_us = max(busy_us, tiles * _TILE_LATENCIES * target.load_latency_us / target.multiprocessors)
     split_k = 2 * tiles <= target.multiprocessors and lhs.element_type.bytes * gemm.k >= _LEAST_SPLIT_BYTES
     return LibraryPlan(
         library=NAME,

@@ -12,8 +12,14 @@ from xlab.cost.targets import Target
 from xlab.hlo.ops.routines import TRANSFORMS, RoutineCall
 from xlab.record.plans import Work
 
-#: cuFFT transforms a line of up to this many bytes in one pass over memory, and a longer one in three.
-_ONE_PASS_BYTES = 128 << 10
+#: cuFFT transforms a line of up to this many bytes in one pass over memory, and a longer one in three. If
+#: its length is a power of two, two passes do up to the second size.
+_ONE_PASS_BYTES, _TWO_PASS_BYTES = 128 << 10, 512 << 10
+#: It has no steps for larger prime factors. Bluestein's algorithm then takes six passes over lines that are
+#: twice as long, or for a short line one kernel that is as slow as four passes.
+_LARGEST_RADIX, _BLUESTEIN_PASSES, _SHORT_BLUESTEIN_PASSES = 127, 12, 4
+#: A line of up to this many points is short: one kernel does all, whatever its length's factors are.
+_SHORT_LINE = 2048
 #: A pass over the time of a plain copy.
 _PASS_OVER_COPY = 1.3
 #: The host's flops, and the bytes to or from it, in a microsecond, and the wait for one copy.
@@ -91,8 +97,10 @@ def _transform(call: RoutineCall, target: Target, flops_per_us: float) -> tuple[
     source, result = call.operands[0], call.results[0]
     points = min(source.elements, result.elements)
     point_bytes = max(source.element_type.bytes, result.element_type.bytes)
-    line = max(call.lengths) * min(source.element_type.bytes, result.element_type.bytes)
-    passes = len(call.lengths) + 2 * (line > _ONE_PASS_BYTES)
+    narrower = min(source.element_type.bytes, result.element_type.bytes)
+    passes = sum(_passes(length, narrower) for length in call.lengths)
+    if narrower < point_bytes and call.lengths[-1] > _SHORT_LINE and call.lengths[-1].bit_count() > 1:
+        passes += 1  # Real numbers are transformed in pairs, which another kernel then takes apart.
     extra = (passes - 1) * points * point_bytes
     work = Work(
         source.bytes + extra,
@@ -101,3 +109,15 @@ def _transform(call: RoutineCall, target: Target, flops_per_us: float) -> tuple[
     )
     busy = max(_PASS_OVER_COPY * work.bytes_moved / target.bytes_per_us, work.matrix_flops / flops_per_us)
     return work, passes * (target.launch_us + 4 * target.load_latency_us) + busy
+
+
+def _passes(length: int, element_bytes: int) -> int:
+    rest = length
+    for radix in range(2, _LARGEST_RADIX + 1):
+        while rest % radix == 0 and rest > 1:
+            rest //= radix
+    if rest > 1:
+        return _SHORT_BLUESTEIN_PASSES if length <= _SHORT_LINE else _BLUESTEIN_PASSES
+    if length * element_bytes <= _ONE_PASS_BYTES:
+        return 1
+    return 2 if length.bit_count() == 1 and length * element_bytes <= _TWO_PASS_BYTES else 3
