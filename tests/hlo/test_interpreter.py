@@ -66,6 +66,14 @@ def test_edges_of_arithmetic(opcode, type, operands, expected):
     assert repr(xlab.evaluate(xlab.parse(f"y = {opcode}({constants})")).tolist()) == repr(expected)
 
 
+def test_a_power_of_a_half_is_not_a_square_root():
+    module = xlab.parse("""
+        x = f32[4] constant({-inf, -0, -4, 4})
+        half = f32[4] broadcast(f32[] constant(0.5)), dimensions={}
+        y = power(x, half)""")
+    assert repr(xlab.evaluate(module).tolist()) == "[inf, 0.0, nan, 2.0]"
+
+
 @pytest.mark.parametrize(
     ("to", "expected"),
     [

@@ -35,6 +35,9 @@ def _remainder(x: Array, y: Array) -> Array:
 
 def _power(x: Array, y: Array) -> Array:
     """An integer to a negative power is 0, except that 1 and -1 keep their magnitude."""
+    if x.dtype.kind == "f":
+        # NumPy may take a square root for a power of 0.5, and the two differ at -0 and -inf.
+        return np.power(np.where((y == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), x), y)
     if x.dtype.kind != "i":
         return np.power(x, y)
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
