@@ -90,8 +90,8 @@ CASES = {
     ),
     "triangular": (triangular, ["f 6 6", "F 3 5 5", "D 4 4"]),
     "lu": (lax.linalg.lu, ["f 40 40", "F 3 5 5", "d 2 6 4"]),
-    "qr": (lambda a: (la.qr(a), la.qr(a, mode="complete")), ["f 6 4", "D 3 4 6"]),
-    "reflectors": (reflectors, ["f 6 4", "F 2 5 3"]),
+    "qr": (lambda a: (la.qr(a), la.qr(a, mode="complete")), ["f 6 4", "D 3 4 6", "f 2 4 5 3"]),
+    "reflectors": (reflectors, ["f 6 4", "F 2 5 3", "D 8 5 3"]),
     "eigh": (lambda a: eigh(hermitian(a)), ["f 40 40", "F 3 5 5", "D 2 33 33"]),
     "svd": (svd, ["f 6 4", "F 3 4 6", "d 2 34 40"]),
     "svd_by_qr": (svd_by_qr, ["F 4 6"]),
@@ -184,3 +184,8 @@ def test_they_are_saved_and_a_missing_package_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nvmath.bindings", None)
     with pytest.raises(xlab.DeviceError, match="calls cuFFT, and on a GPU that needs nvmath-python"):
         prepared.__wrapped__(SimpleNamespace(number=0), calls[-1].library, calls[-1].config)
+
+
+def test_a_batch_of_qrs_is_not_a_call_for_each_matrix():
+    a = jax.ShapeDtypeStruct((4096, 8, 8), "float32")
+    assert xlab.compile(xlab.trace(la.qr, a), xlab.Options(target="h100")).predicted_us < 4096 / 10

@@ -16,6 +16,9 @@ from xlab.hlo.values import Value, constant, iota, pack, tuple_of
 
 #: cuSOLVER does a batch of SVDs up to this size in one launch, and then gives all the singular vectors.
 SMALL_MATRIX = 32
+#: cuSOLVER applies reflectors to one matrix in a call. From so many matrices, products do it sooner,
+#: unless the matrices have so many columns that the products' extra flops cost more than the calls.
+LARGE_BATCH, MAX_COLUMNS = 8, 1024
 
 
 def routine(name: str, *operands: Value, **flags: bool) -> list[Value]:
@@ -132,21 +135,54 @@ def pivots_to_permutation(attributes: Attributes, pivots: Value) -> Value:
 def orgqr(attributes: Attributes, a: Value, taus: Value) -> Value:
     if a.sizes[-1] > a.sizes[-2] or taus.sizes[-1] > a.sizes[-1]:
         raise ShapeError("there are more columns than rows, or more reflectors than columns")
-    if taus.array.elements:
-        return routine("orgqr", a, taus)[0]
+    return householder_product(a, taus)
+
+
+def householder_product(a: Value, taus: Value) -> Value:
+    """The first columns of Q, from the reflectors that a QR left below the diagonal of `a`."""
     row, column = _positions(a)
-    return row.compare("EQ", column).convert(a.type)
+    identity = row.compare("EQ", column).convert(a.type)
+    if not taus.array.elements:
+        return identity
+    return _reflected(a, taus, identity, False) if _is_large_batch(a) else routine("orgqr", a, taus)[0]
+
+
+def _is_large_batch(a: Value) -> bool:
+    return math.prod(a.sizes[:-2]) >= LARGE_BATCH and a.sizes[-1] <= MAX_COLUMNS
+
+
+def _reflected(a: Value, taus: Value, c: Value, is_adjoint: bool) -> Value:
+    """Q c or Qᴴ c, by products and a triangular solve, which take a whole batch at once.
+
+    With the reflectors as the columns of V and their taus on the diagonal of D, Q is I - V (I + U)⁻¹ D Vᴴ,
+    where U is what D Vᴴ V has above its diagonal. Qᴴ has the conjugate taus, and what lies below instead.
+    """
+    a = a.along(a.rank - 1, 0, taus.sizes[-1])
+    row, column = _positions(a)
+    v = row.compare("GT", column).select(a, row.compare("EQ", column).convert(a.type))
+    scales = (taus.conjugate() if is_adjoint else taus).broadcast(_transposed(v).sizes, range(taus.rank))
+    scaled = scales * _adjoint(v)
+    return c - _times(v, _solve(_times(scaled, v), _times(scaled, c), True, is_adjoint, True, "N"))
+
+
+def _times(a: Value, b: Value) -> Value:
+    batch = tuple(range(a.rank - 2))
+    return Value(ops.Dot(a.type, (a.rank - 1,), (a.rank - 2,), batch, batch, ("highest", "highest")), a, b)
 
 
 def ormqr(attributes: Attributes, a: Value, taus: Value, c: Value) -> Value:
-    """c Q is (Qᴴ cᴴ)ᴴ."""
-    is_left, a = attributes.flag("left"), a.along(a.rank - 1, 0, taus.sizes[-1])
+    return times_reflectors(a, taus, c, attributes.flag("left"), attributes.flag("transpose"))
+
+
+def times_reflectors(a: Value, taus: Value, c: Value, is_left: bool, is_adjoint: bool) -> Value:
+    """Q or Qᴴ times c, from either side. c Q is (Qᴴ cᴴ)ᴴ."""
     if not taus.array.elements:
         return c
-    (x,) = routine(
-        "ormqr", a, taus, c if is_left else _adjoint(c), adjoint=attributes.flag("transpose") == is_left
-    )
-    return x if is_left else _adjoint(x)
+    if not is_left:
+        return _adjoint(times_reflectors(a, taus, _adjoint(c), True, not is_adjoint))
+    if _is_large_batch(a):
+        return _reflected(a, taus, c, is_adjoint)
+    return routine("ormqr", a.along(a.rank - 1, 0, taus.sizes[-1]), taus, c, adjoint=is_adjoint)[0]
 
 
 def syevd(attributes: Attributes, a: Value) -> Value:

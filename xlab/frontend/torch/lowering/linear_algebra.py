@@ -7,7 +7,7 @@ import math
 
 from xlab.frontend.torch.lowering.call import Call, Lowering, NotLowered, expand
 from xlab.hlo import ops
-from xlab.hlo.definitions.linear_algebra import routine
+from xlab.hlo.definitions.linear_algebra import householder_product, routine, times_reflectors
 from xlab.hlo.types import S32
 from xlab.hlo.values import Value, constant, iota
 
@@ -69,24 +69,11 @@ def _lu_unpack(call: Call, lu: Value, pivots: Value, *_: bool) -> list[Value]:
     ]
 
 
-def _reflections(call: Call, a: Value, taus: Value) -> Value:
-    return routine("orgqr", a, taus)[0] if taus.array.elements else _is("EQ", a)
-
-
 def _qr(call: Call, a: Value, mode: str) -> list[Value]:
     (m, n), (factors, taus) = a.sizes[-2:], routine("geqrf", a)
     width, none = m if mode == "complete" else min(m, n), (0,) * a.rank
     reflectors = Value(ops.Pad(none, (*none[1:], width - n), none), factors, constant(0, a.type))
-    return [_reflections(call, reflectors, taus), _triangle("LE", _corner(factors, width, n))]
-
-
-def _apply_reflections(call: Call, a: Value, taus: Value, c: Value, left: bool, transpose: bool) -> Value:
-    """c Q is (Qᴴ cᴴ)ᴴ."""
-    if not taus.array.elements:
-        return c
-    a = a.along(a.rank - 1, 0, taus.sizes[-1])
-    (x,) = routine("ormqr", a, taus, c if left else _adjoint(c), adjoint=transpose == left)
-    return x if left else _adjoint(x)
+    return [householder_product(reflectors, taus), _triangle("LE", _corner(factors, width, n))]
 
 
 def _symmetric_eigenvectors(call: Call, a: Value, triangle: str, _: bool) -> list[Value]:
@@ -110,10 +97,10 @@ LOWERINGS: dict[str, Lowering] = {
     "_linalg_svd": _svd,
     "linalg_cholesky_ex": _cholesky,
     "linalg_eig": _eigenvectors,
-    "linalg_householder_product": _reflections,
+    "linalg_householder_product": lambda call, a, taus: householder_product(a, taus),
     "linalg_lu_factor_ex": _lu,
     "linalg_qr": _qr,
     "linalg_solve_triangular": _solve_triangular,
     "lu_unpack": _lu_unpack,
-    "ormqr": _apply_reflections,
+    "ormqr": lambda call, *arguments: times_reflectors(*arguments),
 }
