@@ -43,6 +43,7 @@ def test_a_scan_in_either_direction(sizes, axis, threads, reverse, parts):
     [
         *[((3, 21), 1, None, "sort0"), ((1, 2), 1, None, "sort0"), ((67, 2), 0, 1, "sort27")],
         *[((37, 2), 0, 4, "rank"), ((2, 3001), 1, None, "rank")],
+        *[((1101, 5), 1, None, "sort0"), ((9, 533), 0, None, "sort0")],
     ],
 )
 def test_a_sort_is_stable_within_and_across_tiles(sizes, axis, threads, last_launch, direction):
@@ -66,3 +67,12 @@ def test_a_few_rows_side_by_side_are_cut_until_they_fill_the_card():
     c = xlab.explore(lambda x: x.cumsum(0), x, options=xlab.Options(target="h100"))
     assert c.kernels[0].plan.launches[-1].blocks >= 132
     np.testing.assert_array_equal(c.run(x, on="simulator"), x.cumsum(0))
+
+
+def test_many_short_rows_share_a_block():
+    module = xlab.parse("""
+        less { a = f32[] parameter(0)\n b = f32[] parameter(1)\n r = compare(a, b), direction=LT }
+        x = f32[65536,7] parameter(0)
+        s = sort(x), dimensions={1}, to_apply=less""")
+    (launch,) = xlab.compile(module, xlab.Options(target="h100")).kernels[0].plan.launches
+    assert (launch.blocks, launch.threads) == (2048, 128)

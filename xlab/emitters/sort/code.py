@@ -37,6 +37,8 @@ def emit_sort(open: Open, plan: SortPlan) -> None:
             kernel = _SortKernel(code, plan)
             if masks[0] >= plan.tile:
                 kernel.merge_in_memory(masks[0])
+            elif plan.rows_per_block > 1:
+                kernel.sort_short_rows(masks)
             else:
                 kernel.sort_tile(masks, is_first=number == 0)
     if plan.ranks:
@@ -64,25 +66,39 @@ class _SortKernel:
         row = place(code, self.plan.row, thread.block_id // tiles)
         start = (thread.block_id % tiles).resize(self.wide) * side
         filled = (start.match(self.columns) - start).at_most(side).resize(me.type)
-        types = [leaf.element_type for leaf in self.sort.shape.leaves]
-        tile = [thread.shared("the tile", type, side) for type in (*types, U32)]
+        tile = self._shared(side)
 
         with code.loop(me, filled, threads) as n:
             column = start + n.resize(self.wide)
             if is_first:
-                index = (row & place(code, self.plan.column, column)).locate(self.plan.index)
-                value = [*(code.lanes(id, index) for id in self.sort.operands), [column.resize(U32)]]
+                value = self._operands(row, column)
             else:
                 value = load_all(code, self.memory, self._offset(row, column))
             store_all(code, tile, n, value)
-        thread.barrier()
-        for mask in masks:
-            with code.loop(me, side // 2, threads) as pair:
-                self._order(tile, pair, mask, filled, lambda n: n)
-            thread.barrier()
+        self._run_stages(tile, masks, lambda n: n < filled)
         with code.loop(me, filled, threads) as n:
             value = load_all(code, tile[: len(self.memory)], n)
             store_all(code, self.memory, self._offset(row, start + n.resize(self.wide)), value)
+
+    def sort_short_rows(self, masks: tuple[int, ...]) -> None:
+        """The rows' tiles lie end to end, and no mask is large enough to lead from one into the next."""
+        code, thread, side, rows = self.code, self.thread, self.plan.tile, self.plan.rows_per_block
+        me, threads, tiles = thread.thread_id, thread.launch.threads, self._shared(rows * side)
+
+        def row_number(n: Scalar) -> Scalar:
+            return thread.block_id.resize(self.wide) * rows + (n // side).resize(self.wide)
+
+        def is_filled(n: Scalar) -> Scalar:
+            return (row_number(n) < self.rows) & (n % side < self.columns)
+
+        def element(n: Scalar) -> tuple[Place, Scalar]:
+            return place(code, self.plan.row, row_number(n)), (n % side).resize(self.wide)
+
+        with code.loop(me, rows * side, threads) as n, code.when(is_filled(n)):
+            store_all(code, tiles, n, self._operands(*element(n)))
+        self._run_stages(tiles, masks, is_filled)
+        with code.loop(me, rows * side, threads) as n, code.when(is_filled(n)):
+            store_all(code, self.memory, self._offset(*element(n)), load_all(code, tiles[:-1], n))
 
     def merge_in_memory(self, mask: int) -> None:
         thread, wide, pairs = self.thread, self.wide, power_of_two(self.columns) // 2
@@ -90,7 +106,7 @@ class _SortKernel:
         with self.code.when(number < self.rows * pairs):
             row = place(self.code, self.plan.row, number // pairs)
             self._order(
-                self.memory, number % pairs, mask, number.match(self.columns), lambda n: self._offset(row, n)
+                self.memory, number % pairs, mask, lambda n: n < self.columns, lambda n: self._offset(row, n)
             )
 
     def merge_by_rank(self) -> None:
@@ -115,6 +131,25 @@ class _SortKernel:
             rank = reduce(Scalar.__add__, parts)
             store_all(code, code.buffers_of(self.sort.id), self._offset(row, rank), mine)
 
+    def _shared(self, count: int) -> list[Buffer]:
+        types = [leaf.element_type for leaf in self.sort.shape.leaves]
+        return [self.thread.shared("the tile", type, count) for type in (*types, U32)]
+
+    def _operands(self, row: Place, column: Scalar) -> Value:
+        """An element of each operand, and its first position."""
+        index = (row & place(self.code, self.plan.column, column)).locate(self.plan.index)
+        return [*(self.code.lanes(id, index) for id in self.sort.operands), [column.resize(U32)]]
+
+    def _run_stages(
+        self, tile: list[Buffer], masks: tuple[int, ...], is_filled: Callable[[Scalar], Scalar]
+    ) -> None:
+        thread = self.thread
+        thread.barrier()
+        for mask in masks:
+            with self.code.loop(thread.thread_id, tile[0].count // 2, thread.launch.threads) as pair:
+                self._order(tile, pair, mask, is_filled, lambda n: n)
+            thread.barrier()
+
     def _offset(self, row: Place, column: Scalar) -> Scalar:
         index = (row & place(self.code, self.plan.column, column)).locate(self.plan.index)
         return self.code.evaluate(self.code.address(self.sort.id, index))[0]
@@ -124,13 +159,13 @@ class _SortKernel:
         arrays: list[Buffer],
         pair: Scalar,
         mask: int,
-        length: Scalar,
+        is_filled: Callable[[Scalar], Scalar],
         offset: Callable[[Scalar], Scalar],
     ) -> None:
         """Put the lesser of one pair first. A pair's number is its lower position less the mask's top bit."""
         code, below = self.code, (1 << mask.bit_length() - 1) - 1
         low = (pair & ~below) << 1 | pair & below
-        with code.when((low ^ mask) < length):
+        with code.when(is_filled(low ^ mask)):
             here, there = offset(low), offset(low ^ mask)
             first, second = load_all(code, arrays, here), load_all(code, arrays, there)
             ahead, behind = self._precedes(first[:-1], second[:-1]), self._precedes(second[:-1], first[:-1])

@@ -1,7 +1,8 @@
 """Plans for the sort emitter: a bitonic network, run in shared memory wherever its partners share a tile.
 
 A *stage* compares each position p with p xor its mask. Every stage puts the lesser element first, so a
-row need not be padded to a power of two: a partner past the end is simply skipped.
+row need not be padded to a power of two: a partner past the end is simply skipped. Where rows are short and
+many, a block takes several, each in a tile of its own.
 
 A row of several tiles would take many launches more. If there is little else to fill the card, it is sooner
 done to sort only the tiles, and then *rank* each element by a binary search in all of them.
@@ -27,6 +28,8 @@ from xlab.record.plans import Launch, Plan, Work
 TILE_BYTES = 32 << 10
 #: The threads in a block that merges in global memory, and the most in one that sorts a tile.
 MERGE_THREADS, TILE_THREADS = 256, 512
+#: A block takes short rows until their tiles hold this many elements.
+BLOCK_ELEMENTS = 256
 #: Issue slots that a stage spends on loading, choosing and storing one value, besides the comparison.
 #: `tuning/constants.py` measures it.
 _EXCHANGE_SLOTS = 12
@@ -49,6 +52,7 @@ class SortPlan(Plan):
     column: Expr
     index: IndexingMap
     tile: int
+    rows_per_block: int
     stages: tuple[tuple[int, ...], ...]
     ranks: bool
 
@@ -83,17 +87,23 @@ def _plan(region: Region, sort: Node, tile: int, ranks: bool) -> SortPlan:
             stages.append([])
         stages[-1].append(mask)
 
-    traversal = Traversal(lambda _: sort.elements, lambda _: ((column, WARP),), 1)
+    # A row to a block would leave most of a warp idle, but every multiprocessor needs a block first.
+    spare = power_of_two(rows // region.target.multiprocessors + 1) // 2
+    rows_per_block = max(min(BLOCK_ELEMENTS // tile, spare), 1) if columns <= tile else 1
+    along_row = min(tile, WARP) if rows_per_block > 1 else WARP
+    warp = ((column, along_row), (row, WARP // along_row))
+    traversal = Traversal(lambda _: sort.elements, lambda _: warp, 1)
     first = count_work(region, at, traversal, {sort.id: 0})
     moved = sort.elements * sum(widths)
-    shared = sum(aligned(tile * each) for each in widths)
+    shared = sum(aligned(rows_per_block * tile * each) for each in widths)
     launches, work, predicted = [], Work(), 0.0
     for number, masks in enumerate(stages):
         if masks[0] >= tile:
             launch = Launch(f"merge{number}", ceil_div(rows * padded // 2, MERGE_THREADS), MERGE_THREADS)
         else:
-            threads = min(max(tile // 2, WARP), TILE_THREADS)
-            launch = Launch(f"sort{number}", rows * ceil_div(columns, tile), threads, shared)
+            threads = min(max(rows_per_block * tile // 2, WARP), TILE_THREADS)
+            blocks = ceil_div(rows, rows_per_block) * ceil_div(columns, tile)
+            launch = Launch(f"sort{number}", blocks, threads, shared)
         own = Work(moved, moved) if number else first
         exchanging = len(masks) * rows * padded * (sort.slots + _EXCHANGE_SLOTS * len(widths))
         own = replace(own, operations=own.operations + exchanging)
@@ -122,6 +132,7 @@ def _plan(region: Region, sort: Node, tile: int, ranks: bool) -> SortPlan:
         column=column,
         index=index,
         tile=tile,
+        rows_per_block=rows_per_block,
         stages=tuple(map(tuple, stages)),
         ranks=ranks,
     )
