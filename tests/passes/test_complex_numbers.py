@@ -52,6 +52,15 @@ def test_a_chain_is_one_kernel():
     assert len(xlab.compile(module).kernels) == 1
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_cumulative_product_is_a_scan(reverse):
+    z = np.exp(1j * np.arange(600).reshape(2, 300)).astype("F")
+    compilation = xlab.compile(xlab.trace(lambda z: jax.lax.cumprod(z, 1, reverse), z))
+    assert "reduce-window" not in {each.opcode for each in compilation.steps[-1].after.instructions()}
+    order = np.s_[:, :: -1 if reverse else 1]
+    np.testing.assert_allclose(compilation.run(z), np.cumprod(z[order], 1)[order], atol=1e-4)
+
+
 def test_a_loop_updates_a_complex_array_in_place():
     rows = jax.ShapeDtypeStruct((1000, 1000), "complex64")
     module = xlab.trace(lambda z: jax.lax.scan(lambda total, row: (total * row, total), z[0], z), rows)

@@ -178,6 +178,9 @@ CASES = {
     "window_of_one": (
         X + "c: f32[] 1; y = f32[6] reduce-window(x, c), window={size=1 stride=3}, to_apply=sum",
         "=3", "=3 pad=1_0"),
+    "window_of_blocks": (
+        "x: f32[9,50]; c: f32[] 1; y = f32[1,6] reduce-window(x, c),"
+        " window={size=8x16 stride=3x8 pad=0_0x3_5}, to_apply=sum", "=sum", "=overwrite"),
     "window_of_all_before": (
         M + "c: f32[] 1; y = f32[4,6] reduce-window(x, c), window={size=1x6 pad=0_0x0_5}, to_apply=sum",
         "0_5", "1_4"),
@@ -378,3 +381,13 @@ def test_equal_products_cancel_under_strict_math():
     compiled = xlab.compile(module_of(hlo(text)), xlab.Options(strict_math=True))
     assert not compiled.run(a, b, b, a, on="simulator").any()
     assert "fma" not in compiled.kernels[0].ptx
+
+
+def test_global_pooling_is_a_reduction():
+    module = simplified(
+        "x: f32[2,7,7,3]; c: f32[] -inf; y = f32[2,1,1,3] reduce-window(x, c), window={size=1x7x7x1},"
+        " to_apply=largest"
+    )
+    assert "reduce-window" not in opcodes(module)
+    x = np.arange(294, dtype="f").reshape(2, 7, 7, 3)
+    np.testing.assert_array_equal(evaluate(module, x), x[:, -1:, -1:])

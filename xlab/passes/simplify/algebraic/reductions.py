@@ -11,11 +11,13 @@ from xlab.hlo.number_ranges import extremes
 from xlab.hlo.ops.base import other_axes
 from xlab.hlo.shapes import TupleShape
 from xlab.hlo.types import F32
-from xlab.hlo.values import Existing, Function, Value, call_elementwise, pack, tuple_of
+from xlab.hlo.values import Existing, Function, Value, call_elementwise, constant, pack, tuple_of
 from xlab.passes.rules import Rewrite, rule
 from xlab.passes.simplify.algebraic.axes import long_axes, squeezed
 
-_LEAVES = (ops.Parameter, ops.Constant)
+_PLAIN = (ops.Parameter, ops.Constant, ops.Tuple)
+#: One thread folds a whole window. From a warp's worth of elements, a reduction's threads can share them.
+_LARGE_BLOCK = 32
 
 
 @rule("reduce(*operands)")
@@ -110,30 +112,71 @@ def window_of_one(root: Existing[ops.ReduceWindow], x: Value, initial: Value) ->
 
 
 @rule("reduce-window(x, initial)", exact=False)
-def window_of_all_before(root: Existing[ops.ReduceWindow], x: Value, initial: Value) -> Rewrite | None:
+def window_of_blocks(root: Existing[ops.ReduceWindow], x: Value, initial: Value) -> Rewrite | None:
+    """reduce-window(x) that moves by whole blocks -> reduce-window(reduce(each block)): global pooling"""
+    window, opcode = root.op.window, simple_opcode(root.callee())
+    if opcode is None or any(each.base_dilation * each.window_dilation > 1 for each in window):
+        return None
+    # A window that has only one position never takes its stride.
+    strides = [
+        each.stride if count > 1 else each.size for each, count in zip(window, root.sizes, strict=True)
+    ]
+    block = [math.gcd(each.size, stride) for each, stride in zip(window, strides, strict=True)]
+    if math.prod(block) < _LARGE_BLOCK or not root.array.elements:
+        return None
+    if x.type.is_narrow_float:
+        x, initial = x.convert(F32), initial.convert(F32)
+    neutral, low = identity(opcode, x.type), tuple(each.pad_low for each in window)
+    covered = [
+        (n - 1) * stride + each.size for n, stride, each in zip(root.sizes, strides, window, strict=True)
+    ]
+    high = tuple(size - have - before for size, have, before in zip(covered, x.sizes, low, strict=True))
+    if any(low + high):
+        x = Value(ops.Pad(low, high, (0,) * x.rank), x, constant(neutral, x.type))
+    cut = x.reshape(n for size, side in zip(covered, block, strict=True) for n in (size // side, side))
+    totals = cut.reduce(opcode, neutral, range(1, cut.rank, 2))
+    over_blocks = tuple(
+        ops.WindowDimension(each.size // side, stride // side)
+        for each, stride, side in zip(window, strides, block, strict=True)
+    )
+    result = Value(ops.ReduceWindow(over_blocks, ""), totals, initial, calls=totals.calls)
+    reason = Reason(
+        "threads can share a block of {count:,} elements, but not a window", count=math.prod(block)
+    )
+    return Rewrite(result.convert(root.type), reason)
+
+
+@rule("reduce-window(*operands)", exact=False)
+def window_of_all_before(root: Existing[ops.ReduceWindow], operands: Sequence[Value]) -> Rewrite | None:
     """reduce-window(x) over everything up to each element -> scan(x): how JAX writes cumsum for a CPU"""
     moving = [axis for axis, each in enumerate(root.op.window) if each != ops.WindowDimension(1)]
     if len(moving) != 1:
         return None
-    (axis,) = moving
-    length, window = x.sizes[axis], root.op.window[axis]
+    (axis,), sizes, count = moving, operands[0].sizes, len(operands) // 2
+    length, window = sizes[axis], root.op.window[axis]
     is_reverse = window == ops.WindowDimension(length, pad_high=length - 1)
     if not is_reverse and window != ops.WindowDimension(length, pad_low=length - 1):
         return None
     reducer = root.callee()
-    if (opcode := simple_opcode(reducer)) and x.type.is_narrow_float:
-        x, initial = x.convert(F32), initial.convert(F32)
-    start = initial.broadcast(x.sizes[:axis] + x.sizes[axis + 1 :])
-    element, carry = (Value(ops.Parameter(number, start.shape)) for number in range(2))
-    folded = call_elementwise(reducer, [element, carry] if is_reverse or opcode else [carry, element])
-    if folded is None or not all(each.op.is_elementwise or isinstance(each.op, _LEAVES) for each in reducer):
+    if (opcode := simple_opcode(reducer)) and root.type.is_narrow_float:
+        operands = [each.convert(F32) for each in operands]
+    arrays, starts = (
+        operands[:count],
+        [x.broadcast(sizes[:axis] + sizes[axis + 1 :]) for x in operands[count:]],
+    )
+    parameters = [Value(ops.Parameter(number, each.shape)) for number, each in enumerate(starts * 2)]
+    elements, carries = parameters[:count], parameters[count:]
+    folded = call_elementwise(reducer, elements + carries if is_reverse or opcode else carries + elements)
+    if folded is None or not all(each.op.is_elementwise or isinstance(each.op, _PLAIN) for each in reducer):
         return None
-    step = Function(opcode or reducer.name, [element, carry], tuple_of([folded] * 2))
-    scan = ops.Scan("", axis, 1, TupleShape((x.shape, start.shape)), is_reverse, is_associative=True)
+    step = Function(opcode or reducer.name, parameters, tuple_of(folded.items() * 2))
+    shape = TupleShape(tuple(each.shape for each in (*arrays, *starts)))
+    op = ops.Scan("", axis, count, shape, is_reverse, is_associative=True)
+    scanned = zip(Value(op, *arrays, *starts, calls=[step]).items(), root.shape.leaves, strict=False)
     reason = Reason(
         "each window folds up to {length:,} elements that its neighbour has folded", length=length
     )
-    return Rewrite(Value(scan, x, start, calls=[step]).item(0).convert(root.type), reason)
+    return Rewrite(pack([each.convert(leaf.element_type) for each, leaf in scanned]), reason)
 
 
 @rule("sort(*operands)")
