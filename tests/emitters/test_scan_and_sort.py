@@ -3,6 +3,7 @@ import pytest
 
 import xlab
 from tests.emitters.check import check_kernel
+from xlab.emitters.scan.plan import MIN_TRIPS
 
 
 @pytest.mark.parametrize("parts", [1, 3])
@@ -62,10 +63,11 @@ def test_a_sort_is_stable_within_and_across_tiles(sizes, axis, threads, last_lau
     assert check_kernel(entry, "sort", extra=before, threads=threads).plan.launches[-1].name == last_launch
 
 
-def test_a_few_rows_side_by_side_are_cut_until_they_fill_the_card():
+def test_a_few_rows_side_by_side_are_cut_into_short_parts():
     x = np.random.default_rng(0).integers(-9, 9, (3001, 200), np.int32)
     c = xlab.explore(lambda x: x.cumsum(0), x, options=xlab.Options(target="h100"))
-    assert c.kernels[0].plan.launches[-1].blocks >= 132
+    plan = c.kernels[0].plan
+    assert plan.parts > 1 and plan.span < MIN_TRIPS * plan.group_size * plan.unroll
     np.testing.assert_array_equal(c.run(x, on="simulator"), x.cumsum(0))
 
 
