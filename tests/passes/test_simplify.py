@@ -181,6 +181,9 @@ CASES = {
     "window_of_blocks": (
         "x: f32[9,50]; c: f32[] 1; y = f32[1,6] reduce-window(x, c),"
         " window={size=8x16 stride=3x8 pad=0_0x3_5}, to_apply=sum", "=sum", "=overwrite"),
+    "window_over_gaps": (
+        "x: f32[1,3]; z: f32[] 0; c: f32[] 1; p = f32[16,40] pad(x, z), padding=6_9x13_2_11;"
+        "y = f32[9,25] reduce-window(p, c), window={size=8x16}, to_apply=sum", "(x, z)", "(x, c)"),
     "window_of_all_before": (
         M + "c: f32[] 1; y = f32[4,6] reduce-window(x, c), window={size=1x6 pad=0_0x0_5}, to_apply=sum",
         "0_5", "1_4"),
@@ -200,6 +203,7 @@ CASES = {
         "x: f32[2,2,2]; z: f32[2,2,2]; a = f32[2,2,2] transpose(x), dimensions={1,2,0};"
         "b = f32[2,2,2] transpose(z), dimensions={1,2,0}; y = f32[2,2,2] subtract(a, b)",
         "(z), dimensions={1,2,0}", "(z), dimensions={2,1,0}"),
+    "count_matches": ("x: pred[4,3]; w: pred[3,5]; y = pred[4,5] dot(x, w), " + PLAIN, "pred", "s32"),
     "outer_product": (
         "x: f32[4,1]; w: f32[1,5]; y = f32[4,5] dot(x, w), " + PLAIN, "4,1", "4,2", "1,5", "2,5"),
     "product_with_vector": (

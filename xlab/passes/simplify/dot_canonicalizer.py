@@ -21,11 +21,22 @@ from xlab.analysis.control_flow import launching_names
 from xlab.hlo import ops
 from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.number_ranges import holds
-from xlab.hlo.types import BF16, F16, F32, F64, ElementType
+from xlab.hlo.types import BF16, F16, F32, F64, PRED, S8, S32, ElementType
 from xlab.hlo.values import Existing, Value
 from xlab.passes.context import Context
 from xlab.passes.layout.matrices import Side, dot_of, sides
 from xlab.passes.rules import Rewrite, apply_rules, rule, rules_in
+
+
+@rule("dot(lhs, rhs)")
+def count_matches(root: Value[ops.Dot], lhs: Value, rhs: Value) -> Value | None:
+    """dot(x, y) of booleans -> dot(s8(x), s8(y)) != 0, since only sums of numbers are shared among threads"""
+    if (
+        any(each.type is not PRED for each in (root, lhs, rhs))
+        or _count(lhs, root.op.lhs_contracting) >= 2**32
+    ):
+        return None
+    return Value(replace(root.op, element_type=S32), lhs.convert(S8), rhs.convert(S8)).compare("NE", 0)
 
 
 @rule("dot(lhs, rhs)")

@@ -126,13 +126,11 @@ def window_of_blocks(root: Existing[ops.ReduceWindow], x: Value, initial: Value)
         return None
     if x.type.is_narrow_float:
         x, initial = x.convert(F32), initial.convert(F32)
-    neutral, low = identity(opcode, x.type), tuple(each.pad_low for each in window)
+    neutral = identity(opcode, x.type)
     covered = [
         (n - 1) * stride + each.size for n, stride, each in zip(root.sizes, strides, window, strict=True)
     ]
-    high = tuple(size - have - before for size, have, before in zip(covered, x.sizes, low, strict=True))
-    if any(low + high):
-        x = Value(ops.Pad(low, high, (0,) * x.rank), x, constant(neutral, x.type))
+    x = _padded_to(x, covered, [each.pad_low for each in window], constant(neutral, x.type))
     cut = x.reshape(n for size, side in zip(covered, block, strict=True) for n in (size // side, side))
     totals = cut.reduce(opcode, neutral, range(1, cut.rank, 2))
     over_blocks = tuple(
@@ -144,6 +142,42 @@ def window_of_blocks(root: Existing[ops.ReduceWindow], x: Value, initial: Value)
         "threads can share a block of {count:,} elements, but not a window", count=math.prod(block)
     )
     return Rewrite(result.convert(root.type), reason)
+
+
+@rule("reduce-window(padded = pad(x, filler), initial)", exact=False)
+def window_over_gaps(
+    root: Existing[ops.ReduceWindow], padded: Value[ops.Pad], x: Value, filler: Value, initial: Value
+) -> Rewrite | None:
+    """reduce-window(x with wide gaps) -> repeat(reduce-window(x)): the gradient of a large average pool"""
+    window, pad, opcode = root.op.window, padded.op, simple_opcode(root.callee())
+    if opcode is None or filler.splat is None or filler.splat.item() != identity(opcode, x.type):
+        return None
+    if any(each != ops.WindowDimension(each.size) for each in window) or not x.array.elements:
+        return None
+    # An element that is alone on its axis may as well be a whole window away from the next.
+    spacings = [
+        gap + 1 if n > 1 else each.size for gap, n, each in zip(pad.interior, x.sizes, window, strict=True)
+    ]
+    block = [math.gcd(each.size, spacing) for each, spacing in zip(window, spacings, strict=True)]
+    if math.prod(block) < _LARGE_BLOCK or not root.array.elements:
+        return None
+    # Every position that meets an element. Those of a block meet the same ones, so one stands for them all.
+    spans = [each.size // side for each, side in zip(window, block, strict=True)]
+    over_blocks = tuple(
+        ops.WindowDimension(span, pad_low=span - 1, pad_high=span - 1, base_dilation=spacing // side)
+        for span, spacing, side in zip(spans, spacings, block, strict=True)
+    )
+    once = Value(replace(root.op, window=over_blocks), x, initial)
+    pairs = list(zip(once.sizes, block, strict=True))
+    repeated = once.broadcast((n for pair in pairs for n in pair), range(0, 2 * x.rank, 2))
+    low = [before - (each.size - 1) for before, each in zip(pad.low, window, strict=True)]
+    reason = Reason("{count:,} neighbouring windows hold the same elements", count=math.prod(block))
+    return Rewrite(_padded_to(repeated.reshape(map(math.prod, pairs)), root.sizes, low, initial), reason)
+
+
+def _padded_to(x: Value, sizes: Sequence[int], low: Sequence[int], filler: Value) -> Value:
+    high = tuple(size - have - before for size, have, before in zip(sizes, x.sizes, low, strict=True))
+    return Value(ops.Pad(tuple(low), high, (0,) * x.rank), x, filler) if any((*low, *high)) else x
 
 
 @rule("reduce-window(*operands)", exact=False)
