@@ -87,7 +87,9 @@ def _mirrors(comparator: Computation, of_a: Instruction, of_b: Instruction) -> b
 
 
 def _reached(computation: Computation, id: int) -> set[int]:
-    reached = {id}
-    for each in reversed(list(computation)):
-        reached.update(each.operands if each.id in reached else ())
+    reached, pending = set(), [id]
+    while pending:
+        if (each := pending.pop()) not in reached:
+            reached.add(each)
+            pending += computation[each].operands
     return reached
