@@ -9,6 +9,7 @@ from tests.emitters.check import draw, parse
 from tests.random_modules import FAMILIES, assert_agree, random_inputs, random_module
 from xlab.cost.graph import Region
 from xlab.passes.fusion.groups import Grouping
+from xlab.passes.fusion.moves import Moves
 from xlab.record.decisions import Refusal
 
 
@@ -238,6 +239,14 @@ def test_a_value_that_a_whole_chain_reads_is_not_revisited_for_each_link(monkeyp
         return sum(looks)
 
     assert visits(480) < 7 * visits(120)
+
+
+def test_a_sum_of_many_terms_is_not_priced_with_them_all_for_each_one(monkeypatch):
+    copies, copy = [], Moves.copy
+    monkeypatch.setattr(Moves, "copy", lambda *arguments: copies.append(1) or copy(*arguments))
+    x = np.zeros((256, 1024), "f")
+    assert len(xlab.explore(lambda x: sum(jnp.roll(x, k, 0) for k in range(60)), x).kernels) == 1
+    assert len(copies) < 3000
 
 
 def test_chained_updates_grow_in_step():

@@ -16,6 +16,8 @@ from xlab.record.decisions import Candidate, Refusal
 
 #: A group is paired with this many of its nearest users and siblings.
 NEAREST = 8
+#: A group with more producers than this is not priced with each of them again whenever it takes one in.
+MANY_PRODUCERS = 32
 #: Siblings must share at least this part of what one of them reads.
 SHARED_PART = 1 / 8
 #: Reductions of one shape may share less, if they take under so many launches' time: saving one then counts.
@@ -44,7 +46,8 @@ class Search:
         self._serial = itertools.count()
         #: A move near the top of the queue is passed over many times.
         self._candidate = lru_cache(8 * QUEUE_SHOWN)(self.log.candidate)
-        #: Producers with so many users that pricing their copy after each move would take quadratic time.
+        #: Producers with so many users, or whose only user has so many producers, that pricing their copy
+        #: after each move would take quadratic time.
         self._crowded: dict[Group, None] = {}
 
     def _copy_what_is_free(self) -> None:
@@ -154,7 +157,8 @@ class Search:
             upstream = [each for each in grouping.producers(group) if not each.barrier]
             producers[group] = None
             for each in upstream:
-                is_crowded = any(len(grouping.readers[id]) > MAX_SIBLINGS for id in each.outputs)
+                readers = max(len(grouping.readers[id]) for id in each.outputs)
+                is_crowded = readers > MAX_SIBLINGS or (readers == 1 and len(upstream) > MANY_PRODUCERS)
                 (self._crowded if is_crowded else producers)[each] = None
             partners = [each for each in upstream if grouping.still_needed(each, {group})]
             partners += [
