@@ -142,3 +142,11 @@ def test_a_program_that_is_larger_than_the_card_says_so(tmp_path):
     too_large.save(tmp_path / "large.xlab")
     assert xlab.load_history(tmp_path / "large.xlab").notes == (note,)
     assert xlab.explore(text, options=xlab.Options(target="t4", donate_argnums=[0])).notes == ()
+
+
+def test_a_serial_product_in_f64_pays_for_its_slower_arithmetic():
+    text = "x = f64[50000,8,8] parameter(0)\nROOT y = f64[50000,8,8] dot(x, x), lhs_batch_dims={0}, "
+    text += "rhs_batch_dims={0}, lhs_contracting_dims={2}, rhs_contracting_dims={1}, "
+    text += 'frontend_attributes={xlab_emitter="loop"}'
+    (kernel,) = xlab.explore(text, options=xlab.Options(target="a10")).kernels
+    assert kernel.emitter == "loop" and 2 * 50000 * 8**3 / kernel.predicted_us / 1e6 < 0.5

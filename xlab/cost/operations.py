@@ -54,13 +54,19 @@ def issue_slots(
         case ops.ReduceWindow():
             return (called + _WINDOW_SLOTS) * math.prod(each.size for each in op.window)
         case ops.Dot():
-            return math.prod(operands[0].array.sizes[axis] for axis in op.lhs_contracting)
+            terms = math.prod(operands[0].array.sizes[axis] for axis in op.lhs_contracting)
+            return terms * _multiply_add(instruction, target)
         case ops.Convolution():
             kernel = operands[1].array
-            return 3 * kernel.elements / max(kernel.sizes[op.axes.kernel_output], 1)
+            terms = kernel.elements / max(kernel.sizes[op.axes.kernel_output], 1)
+            return terms * (_multiply_add(instruction, target) + _WINDOW_SLOTS)
         case ops.Concatenate() | ops.Pad() | ops.DynamicUpdateSlice() | ops.Iota():
             return max(min(len(operands), 2 * len(operands).bit_length()), 1)
     return called
+
+
+def _multiply_add(product: Instruction, target: Target) -> float:
+    return target.double_precision_slowdown if product.array.element_type is F64 else 1
 
 
 def _elementwise(instruction: Instruction, target: Target) -> float:

@@ -5,6 +5,7 @@ the product itself, but takes only operands that lie in memory as matrices, and 
 is for products too thin to fill a tile, such as a depthwise convolution or a large batch of 4 × 4 matrices.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,7 @@ from xlab.cost.refusals import Refused
 from xlab.emitters.emitter import Candidate
 from xlab.emitters.loop.plan import plan_loop
 from xlab.emitters.matmul.plan import arithmetic_for, plan_matmul, tile_region
+from xlab.emitters.reductions import SERIAL_LIMIT
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.tuning import NO_TUNING, Tuning
@@ -122,6 +124,14 @@ def _to_beat_us(called: Plan) -> float:
     return min(CLEAR_WIN * called.predicted_us, called.predicted_us - _LEAST_SAVING_US)
 
 
+def _is_short(node: Node) -> bool:
+    """Only a dot with few terms is taken from a library, since a long loop's price is less sure."""
+    if not isinstance(node.op, ops.Dot):
+        return False
+    sizes = node.graph[node.operands[0]].sizes
+    return math.prod(sizes[axis] for axis in node.op.lhs_contracting) <= SERIAL_LIMIT
+
+
 def _beats_a_loop(node: Node) -> bool:
     alone = Region(node.graph, [node.id], [node.id])
     # A loop takes at least as long as its arithmetic, which nearly always settles it.
@@ -131,7 +141,7 @@ def _beats_a_loop(node: Node) -> bool:
         return us < least_us or us < plan_loop(alone, NO_TUNING).predicted_us
 
     library = library_for(node)
-    if library and is_sooner(_to_beat_us(library.plan(alone, node, NO_TUNING))):
+    if library and (not _is_short(node) or is_sooner(_to_beat_us(library.plan(alone, node, NO_TUNING)))):
         return True
     if not arithmetic_for(node):
         return False
