@@ -58,8 +58,8 @@ def issue_slots(
             return terms * _multiply_add(instruction, target)
         case ops.Convolution():
             kernel = operands[1].array
-            terms = kernel.elements / max(kernel.sizes[op.axes.kernel_output], 1)
-            return terms * (_multiply_add(instruction, target) + _WINDOW_SLOTS)
+            taps = kernel.elements / max(kernel.sizes[op.axes.kernel_output], 1)
+            return taps * (_multiply_add(instruction, target) + _WINDOW_SLOTS)
         case ops.Concatenate() | ops.Pad() | ops.DynamicUpdateSlice() | ops.Iota():
             return max(min(len(operands), 2 * len(operands).bit_length()), 1)
     return called
