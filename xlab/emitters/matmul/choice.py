@@ -11,12 +11,12 @@ from contextlib import suppress
 from functools import partial
 
 from xlab.analysis.products import Contraction
+from xlab.cost.accesses import UNROLLED_TRIPS
 from xlab.cost.graph import Node, Region
 from xlab.cost.refusals import Refused
 from xlab.emitters.emitter import Candidate
 from xlab.emitters.loop.plan import plan_loop
 from xlab.emitters.matmul.plan import arithmetic_for, plan_matmul, tile_region
-from xlab.emitters.reductions import SERIAL_LIMIT
 from xlab.hlo import ops
 from xlab.hlo.editor import Reason
 from xlab.hlo.tuning import NO_TUNING, Tuning
@@ -125,11 +125,11 @@ def _to_beat_us(called: Plan) -> float:
 
 
 def _is_short(node: Node) -> bool:
-    """Only a dot with few terms is taken from a library, since a long loop's price is less sure."""
+    """Only a dot whose loop is written out is taken from a library. With more terms, tiles are as fast."""
     if not isinstance(node.op, ops.Dot):
         return False
     sizes = node.graph[node.operands[0]].sizes
-    return math.prod(sizes[axis] for axis in node.op.lhs_contracting) <= SERIAL_LIMIT
+    return math.prod(sizes[axis] for axis in node.op.lhs_contracting) <= UNROLLED_TRIPS
 
 
 def _beats_a_loop(node: Node) -> bool:

@@ -37,7 +37,7 @@ MAX_STEPS, MAX_PARTS_A_LANE = 32, 32
 _COUNTING_SLOTS, _MOVING_SLOTS, _TILE_SLOTS = 12, 12, 150
 #: Issue slots to find an element's place in its tile, and the memory latencies that a thread takes to move
 #: each of its elements. `tuning/constants.py` measures them.
-_RANKING_SLOTS, _STEP_LATENCIES = 130, 0.75
+_RANKING_SLOTS, _STEP_LATENCIES = 130, 0.86
 #: What a byte costs that is written in such a run, in bytes of a plain copy.
 _SCATTERING = 2.5
 

@@ -44,7 +44,7 @@ _UNALIGNED_SLOWDOWN = {2: 8, 4: 4.25, 8: 4.25}
 #: Its flops for each issue slot without tensor cores, where a multiply-add in every slot would make 2.
 _PLAIN_FLOPS_PER_SLOT = 1.23
 #: The memory latencies that a tile takes of a multiprocessor, however little of it a product fills.
-_TILE_LATENCIES = 0.9
+_TILE_LATENCIES = 0.95
 
 Triple = tuple[int, int, int]
 

@@ -18,8 +18,8 @@ _ONE_PASS_BYTES, _TWO_PASS_BYTES = 128 << 10, 512 << 10
 #: It has no steps for larger prime factors. Bluestein's algorithm then takes six passes over lines that are
 #: twice as long, or for a short line one kernel that is as slow as four passes.
 _LARGEST_RADIX, _BLUESTEIN_PASSES, _SHORT_BLUESTEIN_PASSES = 127, 12, 4
-#: A line of up to this many points is short: one kernel does all, whatever its length's factors are.
-_SHORT_LINE = 2048
+#: The longest line for that one kernel, and the longest real one that never needs a second kernel.
+_SHORT_LINE, _SHORT_REAL_LINE = 4096, 1024
 #: A pass over the time of a plain copy.
 _PASS_OVER_COPY = 1.3
 #: The host's flops, and the bytes to or from it, in a microsecond, and the wait for one copy.
@@ -99,7 +99,7 @@ def _transform(call: RoutineCall, target: Target, flops_per_us: float) -> tuple[
     point_bytes = max(source.element_type.bytes, result.element_type.bytes)
     narrower = min(source.element_type.bytes, result.element_type.bytes)
     passes = sum(_passes(length, narrower) for length in call.lengths)
-    if narrower < point_bytes and call.lengths[-1] > _SHORT_LINE and call.lengths[-1].bit_count() > 1:
+    if narrower < point_bytes and call.lengths[-1] > _SHORT_REAL_LINE and call.lengths[-1].bit_count() > 1:
         passes += 1  # Real numbers are transformed in pairs, which another kernel then takes apart.
     extra = (passes - 1) * points * point_bytes
     work = Work(
