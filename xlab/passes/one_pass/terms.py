@@ -3,7 +3,7 @@
 A *row* is all the elements of one result, whichever axes they lie along.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
@@ -93,18 +93,16 @@ def difference(value: Value, axes: Axes) -> tuple[Value, Value, int] | None:
 def product(value: Value) -> tuple[list[Value], tuple[tuple[Value, bool], ...]]:
     """The factors of `value`, and the masks that replace it by 0."""
     masks: dict[tuple[Value, bool], None] = {}
-
-    def factors(value: Value, depth: int) -> Iterator[Value]:
-        value = before_widening(value)
-        operands = value.operands
+    factors, pending = list[Value](), [(value, MAX_DEPTH)]
+    while pending:
+        value, depth = pending.pop()
+        operands = (value := before_widening(value)).operands
         if depth and value.opcode == "multiply":
-            for each in operands:
-                yield from factors(each, depth - 1)
+            pending += [(each, depth - 1) for each in reversed(operands)]
         elif depth and value.opcode == "select" and 0 in (operands[1].splat, operands[2].splat):
             is_kept = bool(operands[2].splat == 0)
             masks[operands[0], is_kept] = None
-            yield from factors(operands[1 if is_kept else 2], depth - 1)
+            pending.append((operands[1 if is_kept else 2], depth - 1))
         else:
-            yield value
-
-    return list(factors(value, MAX_DEPTH)), tuple(masks)
+            factors.append(value)
+    return factors, tuple(masks)
