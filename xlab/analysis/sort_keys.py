@@ -27,7 +27,7 @@ class SortKey(NamedTuple):
 
     def function(self, comparator: Computation) -> Computation:
         """The comparator cut down to this key. It needs only the parameters for a of the key's operands."""
-        needed = _reached(comparator, self.id)
+        needed = comparator.upstream([self.id])
         return replace(
             comparator, instructions={x.id: x for x in comparator if x.id in needed}, root_id=self.id
         )
@@ -58,7 +58,7 @@ def _key(comparator: Computation, compare: Instruction, directions: tuple[str, .
     is_total = op.total_order or not type.is_float
     for of_a, of_b, descending in ((left, right, "GT"), (right, left, "LT")):
         if _mirrors(comparator, of_a, of_b):
-            reached = (comparator[id].op for id in _reached(comparator, of_a.id))
+            reached = (comparator[id].op for id in comparator.upstream([of_a.id]))
             operands = frozenset(x.number // 2 for x in reached if isinstance(x, ops.Parameter))
             return SortKey(of_a.id, type, op.direction == descending, is_total, operands)
     return None
@@ -84,12 +84,3 @@ def _mirrors(comparator: Computation, of_a: Instruction, of_b: Instruction) -> b
             return False
         pending += zip(x.operands, y.operands, strict=True)
     return True
-
-
-def _reached(computation: Computation, id: int) -> set[int]:
-    reached, pending = set(), [id]
-    while pending:
-        if (each := pending.pop()) not in reached:
-            reached.add(each)
-            pending += computation[each].operands
-    return reached

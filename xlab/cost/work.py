@@ -164,9 +164,7 @@ def _vector_loads(
     """
     if not isinstance(axis.atom, Variable):
         return set(), 0
-    counts = {axis.atom: min(count, axis.atom.extent)}
-    if each.trips <= UNROLLED_TRIPS:
-        counts |= {symbol: symbol.extent for symbol in each.symbols}
+    counts = _at_once(each, ((axis, count),))
     addresses = _sample(linearize(each.results, shape.sizes), counts) * shape.element_type.bytes
     firsts = addresses.reshape(len(addresses), -1)[::vector, 0]
     return set((addresses[:vector] // VECTOR_BYTES).flat), len(set((firsts // LINE_BYTES).tolist()))
@@ -192,11 +190,8 @@ def _arithmetic(
 def _footprint(each: IndexingMap, sizes: tuple[int, ...], width: int, warp: Warp) -> _Footprint:
     by_axis = (_distinct(x, size) for x, size in zip(each.results, sizes, strict=True))
     distinct = min(math.prod(by_axis), math.prod(v.extent for v in each.variables))
-    counts = {x.atom: min(n, x.atom.extent) for x, n in warp if isinstance(x.atom, Variable)}
-    if each.trips <= UNROLLED_TRIPS:
-        counts |= {symbol: symbol.extent for symbol in each.symbols}
     address = linearize(each.results, sizes)
-    sampled = _sample(address, counts) * width
+    sampled = _sample(address, _at_once(each, warp)) * width
     addresses = set(sampled.ravel().tolist())
     wanted = len(addresses) * width
     fetched = len({x // SECTOR_BYTES for x in addresses}) * SECTOR_BYTES
@@ -222,6 +217,14 @@ def _coverage(each: IndexingMap) -> float:
 
 def _distinct(x: Expr, size: int) -> int:
     return min((x.high - x.low) // (math.gcd(*(k for _, k in x.terms)) or 1) + 1, size)
+
+
+def _at_once(each: IndexingMap, warp: Warp) -> dict[Variable, int]:
+    """How many values of each variable a warp takes together: its own, and a written-out loop's trips."""
+    counts = {x.atom: min(n, x.atom.extent) for x, n in warp if isinstance(x.atom, Variable)}
+    if each.trips <= UNROLLED_TRIPS:
+        counts |= {symbol: symbol.extent for symbol in each.symbols}
+    return counts
 
 
 def _sample(address: Expr, counts: Mapping[Variable, int]) -> np.ndarray:

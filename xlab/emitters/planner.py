@@ -97,9 +97,7 @@ def region_of(
         return Region(graph, [instruction.id], [instruction.id])
     body = computations[instruction.op.body]
     written = [each.id for each in body.outputs]
-    needed = set(written)
-    for each in reversed(list(body)):
-        needed.update(each.operands if each.id in needed else ())
+    needed = body.upstream(written)
     members = (each.id for each in body if each.id in needed and not isinstance(each.op, ops.Parameter))
     return Region(Graph(computations, body, target, is_kernel=True), members, written)
 

@@ -10,7 +10,7 @@ means the same value. A copy gets a fresh id and an `origin`; so does a value of
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -106,6 +106,15 @@ class Computation:
             for operand in dict.fromkeys(instruction.operands):
                 users[operand].append(instruction.id)
         return users
+
+    def upstream(self, ids: Iterable[int]) -> set[int]:
+        """These instructions, and all that they are computed from."""
+        reached, pending = set[int](), list(ids)
+        while pending:
+            if (id := pending.pop()) not in reached:
+                reached.add(id)
+                pending += self.instructions[id].operands
+        return reached
 
     def use_counts(self) -> Counter[int]:
         """How many times each instruction is an operand. `x * x` is two uses of `x`, by one user."""

@@ -107,6 +107,19 @@ class Value(Generic[OpType]):
         starts = (start if each == axis else 0 for each in range(self.rank))
         return self.slice(starts, (limit if each == axis else size for each, size in enumerate(self.sizes)))
 
+    def repeat(self, counts: Iterable[int]) -> Value:
+        """Each element so many times over along each axis, side by side."""
+        pairs = list(zip(self.sizes, counts, strict=True))
+        spread = self.broadcast((size for pair in pairs for size in pair), range(0, 2 * self.rank, 2))
+        return spread.reshape(size * count for size, count in pairs)
+
+    def pad_to(self, sizes: Iterable[int], low: Sequence[int], filler: Value) -> Value:
+        """With `low` fillers in front on each axis, and as many behind as make these sizes."""
+        high = tuple(size - have - before for size, have, before in zip(sizes, self.sizes, low, strict=True))
+        return (
+            Value(ops.Pad(tuple(low), high, (0,) * self.rank), self, filler) if any((*low, *high)) else self
+        )
+
     def convert(self, to: ElementType | DTypeLike) -> Value:
         """`to` may also be a name, such as "f16", or a NumPy type."""
         if not isinstance(to, ElementType):

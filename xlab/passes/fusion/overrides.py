@@ -19,9 +19,7 @@ class Overrides:
         """The edges to cut. A consumer further down reads the producer through the users that lead to it."""
         edges = []
         for _, producer, consumer in (each for each in self._split if each[0] is computation):
-            upstream = {consumer}
-            for each in reversed(list(computation)):
-                upstream.update(each.operands if each.id in upstream else ())
+            upstream = computation.upstream([consumer])
             cut = [(producer, x.id) for x in computation if x.id in upstream and producer in x.operands]
             if not cut:
                 names = computation[producer].name, computation[consumer].name

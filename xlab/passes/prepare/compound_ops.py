@@ -133,12 +133,8 @@ def _spread(
     value: Value, window: ops.Window, behind: Sequence[int], sizes: Sequence[int], filler: Value
 ) -> Value:
     """For each element, the value of the window that is `behind` the last one to start at or before it."""
-    pairs = [(count, each.stride) for count, each in zip(value.sizes, window, strict=True)]
-    repeated = value.broadcast((size for pair in pairs for size in pair), range(0, 2 * value.rank, 2))
-    covered = repeated.reshape(map(math.prod, pairs))
-    low = tuple(count * each.stride - each.pad_low for count, each in zip(behind, window, strict=True))
-    high = tuple(size - have - before for size, have, before in zip(sizes, covered.sizes, low, strict=True))
-    return Value(ops.Pad(low, high, (0,) * value.rank), covered, filler) if any(low + high) else covered
+    low = [count * each.stride - each.pad_low for count, each in zip(behind, window, strict=True)]
+    return value.repeat(each.stride for each in window).pad_to(sizes, low, filler)
 
 
 @rule("batch-norm-training(*operands)", "batch-norm-inference(*operands)", "batch-norm-grad(*operands)")

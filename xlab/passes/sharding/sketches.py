@@ -88,9 +88,7 @@ def _between_products(home: Computation) -> set[int]:
     With no products at all, there is little to hide behind, so that is everything.
     """
     products = {each.id for each in home if isinstance(each.op, ops.Dot | ops.Convolution)}
-    after, before = set(products), set(products)
+    after = set(products)
     for each in home:
         after.update(() if after.isdisjoint(each.operands) else [each.id])
-    for each in reversed(list(home)):
-        before.update(each.operands if each.id in before else ())
-    return after & before if products else set(home.instructions)
+    return after & home.upstream(products) if products else set(home.instructions)

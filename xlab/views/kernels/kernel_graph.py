@@ -105,13 +105,11 @@ def _colours(kernel: Kernel, body: Computation, heroes: list[Instruction]) -> tu
 
 def _after_heroes(body: Computation, heroes: list[Instruction]) -> set[int]:
     """The epilogue's own work: what follows a hero and leads to none."""
-    follows, leads = {each.id for each in heroes}, {each.id for each in heroes}
+    follows = {each.id for each in heroes}
     for each in body:
         if not follows.isdisjoint(each.operands) and each.opcode != "tuple":
             follows.add(each.id)
-    for each in reversed(list(body)):
-        leads.update(each.operands if each.id in leads else ())
-    return follows - leads
+    return follows - body.upstream(each.id for each in heroes)
 
 
 def _index_label(body: Computation, user: Instruction, number: int) -> str:

@@ -130,7 +130,7 @@ def window_of_blocks(root: Existing[ops.ReduceWindow], x: Value, initial: Value)
     covered = [
         (n - 1) * stride + each.size for n, stride, each in zip(root.sizes, strides, window, strict=True)
     ]
-    x = _padded_to(x, covered, [each.pad_low for each in window], constant(neutral, x.type))
+    x = x.pad_to(covered, [each.pad_low for each in window], constant(neutral, x.type))
     cut = x.reshape(n for size, side in zip(covered, block, strict=True) for n in (size // side, side))
     totals = cut.reduce(opcode, neutral, range(1, cut.rank, 2))
     over_blocks = tuple(
@@ -168,16 +168,9 @@ def window_over_gaps(
         for span, spacing, side in zip(spans, spacings, block, strict=True)
     )
     once = Value(replace(root.op, window=over_blocks), x, initial)
-    pairs = list(zip(once.sizes, block, strict=True))
-    repeated = once.broadcast((n for pair in pairs for n in pair), range(0, 2 * x.rank, 2))
     low = [before - (each.size - 1) for before, each in zip(pad.low, window, strict=True)]
     reason = Reason("{count:,} neighbouring windows hold the same elements", count=math.prod(block))
-    return Rewrite(_padded_to(repeated.reshape(map(math.prod, pairs)), root.sizes, low, initial), reason)
-
-
-def _padded_to(x: Value, sizes: Sequence[int], low: Sequence[int], filler: Value) -> Value:
-    high = tuple(size - have - before for size, have, before in zip(sizes, x.sizes, low, strict=True))
-    return Value(ops.Pad(tuple(low), high, (0,) * x.rank), x, filler) if any((*low, *high)) else x
+    return Rewrite(once.repeat(block).pad_to(root.sizes, low, initial), reason)
 
 
 @rule("reduce-window(*operands)", exact=False)
