@@ -45,7 +45,7 @@ def run(body, launch, arrays, on="simulator"):
 def to_ptx(body, launch, arrays, target="h100"):
     target = TARGETS[target]
     _emit(body, arrays, GpuHopperThread, module := nvptx.new_module(target), launch, target=target)
-    return nvptx.to_ptx(nvptx.optimize(str(module), target), target)
+    return nvptx.compile_ir(str(module), target)[1]
 
 
 def assemble(ptx):

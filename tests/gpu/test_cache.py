@@ -32,8 +32,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def generated(monkeypatch):
-    calls, real = [], nvptx.to_ptx
-    monkeypatch.setattr(nvptx, "to_ptx", lambda *given: calls.append(1) or real(*given))
+    calls, real = [], nvptx.compile_ir
+    monkeypatch.setattr(nvptx, "compile_ir", lambda *given: calls.append(1) or real(*given))
     return calls
 
 

@@ -151,9 +151,8 @@ class Generator:
         return str(module)
 
     def _compile(self, source: str) -> cache.Generated:
-        optimized = nvptx.optimize(source, self.target)
         library = libdevice.fingerprint() if libdevice.PREFIX in source else None
-        return cache.Generated(str(optimized), nvptx.to_ptx(optimized, self.target), library)
+        return cache.Generated(*nvptx.compile_ir(source, self.target), library)
 
     @cached_property
     def host_code(self) -> HostCode:

@@ -160,18 +160,52 @@ def counter_type(limit: int) -> ElementType:
 
 
 class Cell:
-    """A variable that can be assigned again, as a loop's accumulator is."""
+    """A variable that can be assigned again, as a loop's accumulator is.
+
+    It goes through memory only from one basic block to another. LLVM would remove the other loads and stores,
+    but in an unrolled kernel they are a third of all that it has to read.
+    """
 
     def __init__(self, initial: Scalar) -> None:
-        self._like, llvm = initial, initial.b.llvm
+        self._like, self._llvm = initial, initial.b.llvm
         self._slot = initial.b.prologue.alloca(initial.ir.type)
-        llvm.store(initial.ir, self._slot)
+        self.set(initial)
 
     def get(self) -> Scalar:
-        return self._like.like(self._like.b.llvm.load(self._slot))
+        return self._like.like(self._llvm.assigned.get(self._slot) or self._llvm.load(self._slot))
 
     def set(self, value: Scalar) -> None:
-        self._like.b.llvm.store(value.ir, self._slot)
+        self._llvm.assigned[self._slot] = value.ir
+
+
+class _BlockBuilder(ir.IRBuilder):
+    """Stores what a basic block has `assigned` to each slot when control leaves it for another."""
+
+    def __init__(self, block: ir.Block) -> None:
+        super().__init__(block)
+        self.assigned: dict[ir.Value, ir.Value] = {}
+
+    def branch(self, target: ir.Block) -> ir.Instruction:
+        self._store_assigned()
+        return super().branch(target)
+
+    def cbranch(self, condition: ir.Value, if_true: ir.Block, if_false: ir.Block) -> ir.Instruction:
+        self._store_assigned()
+        return super().cbranch(condition, if_true, if_false)
+
+    def switch(self, value: ir.Value, default: ir.Block) -> ir.Instruction:
+        self._store_assigned()
+        return super().switch(value, default)
+
+    def position_at_end(self, block: ir.Block) -> None:
+        assert not self.assigned or self.block.is_terminated
+        self.assigned.clear()  # The block returned.
+        super().position_at_end(block)
+
+    def _store_assigned(self) -> None:
+        for slot, value in self.assigned.items():
+            self.store(value, slot)
+        self.assigned.clear()
 
 
 class Builder:
@@ -183,7 +217,7 @@ class Builder:
     def __init__(self, function: ir.Function, strict: bool = True) -> None:
         self.function, self.strict = function, strict
         self.prologue = ir.IRBuilder(function.append_basic_block("entry"))
-        self.llvm = ir.IRBuilder(function.append_basic_block("start"))
+        self.llvm = _BlockBuilder(function.append_basic_block("start"))
         self.prologue.position_before(self.prologue.branch(self.llvm.block))
 
     def constant(self, value: float, type: ElementType = S32) -> Scalar:

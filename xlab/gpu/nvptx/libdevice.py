@@ -12,7 +12,7 @@ from llvmlite import binding as llvm
 PREFIX = "__nv_"
 
 
-def link(module: llvm.ModuleRef) -> None:
+def link(module: llvm.ModuleRef, context: llvm.ContextRef) -> None:
     """Define the libdevice functions that `module` calls.
 
     Where the library is not installed, as on a Mac, they stay external: the PTX can be read but not run.
@@ -21,7 +21,7 @@ def link(module: llvm.ModuleRef) -> None:
     if not wanted or (bitcode := _bitcode()) is None:
         return
     for name in wanted:
-        library = llvm.parse_bitcode(_cut_out(bitcode, name))
+        library = llvm.parse_bitcode(_cut_out(bitcode, name), context)
         library.triple, library.data_layout = module.triple, module.data_layout
         module.link_in(library)
         module.get_function(name).linkage = "internal"

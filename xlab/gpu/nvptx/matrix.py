@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import groupby
 
 from llvmlite import ir
 
@@ -111,15 +112,23 @@ class GpuMatrixThread(GpuThread, MatrixThread):
         """PTX that stays in order with memory accesses. `updated` values share the results' registers."""
         constraints = [f"={_REGISTERS[each]}" for each in results] + [_REGISTERS[x.type] for x in operands]
         constraints += [*map(str, range(len(updated))), "~{memory}"]
-        types = [register_type(each) for each in results] or [ir.VoidType()]
-        returned = ir.LiteralStructType(types) if len(types) > 1 else types[0]
         values = [each.ir for each in (*operands, *updated)]
-        signature = ir.FunctionType(returned, [each.type for each in values])
+        signature = ir.FunctionType(self._result_type(results), [each.type for each in values])
         call = self.llvm.asm(signature, text, ",".join(constraints), values, True)
         call.attributes.add("convergent")
         if len(results) == 1:
             return [Scalar(self, call, results[0])]
         return [Scalar(self, self.llvm.extract_value(call, n), type) for n, type in enumerate(results)]
+
+    def _result_type(self, results: Sequence[ElementType]) -> ir.Type:
+        """Several results are a struct. Without a name, each `extractvalue` would list all its fields."""
+        if len(results) < 2:
+            return register_type(results[0]) if results else ir.VoidType()
+        name = "_".join(f"{type}x{len([*run])}" for type, run in groupby(results))
+        struct = self.function.module.context.get_identified_type(name)
+        if struct.is_opaque:
+            struct.set_body(*map(register_type, results))
+        return struct
 
 
 def register_list(first: int, count: int) -> str:

@@ -210,24 +210,29 @@ class GpuThread(Thread):
 
 
 def new_module(target: Target) -> ir.Module:
-    module = ir.Module("xlab")
+    module = ir.Module("xlab", ir.Context())
     module.triple, module.data_layout = TRIPLE, str(_machine(target.compute_capability).target_data)
     return module
 
 
-def optimize(source: str, target: Target) -> llvm.ModuleRef:
-    module = llvm.parse_assembly(source)
-    libdevice.link(module)
-    module.verify()
+def compile_ir(source: str, target: Target) -> tuple[str, str]:
+    """The optimised IR, and the PTX. In a shared context, a type's name would depend on earlier kernels."""
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        libdevice.link(module, context)
+        module.verify()
+        _optimize(module, target)
+        return str(module), _to_ptx(module, target)
+
+
+def _optimize(module: llvm.ModuleRef, target: Target) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     # The emitters have already chosen how to unroll and vectorise.
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     passes = llvm.create_pass_builder(_machine(target.compute_capability), options)
     passes.getModulePassManager().run(module, passes)
-    return module
 
 
-def to_ptx(module: llvm.ModuleRef, target: Target) -> str:
+def _to_ptx(module: llvm.ModuleRef, target: Target) -> str:
     ptx = _machine(target.compute_capability).emit_assembly(module)
     if _NEEDS_PTX_84.search(ptx):
         ptx = re.sub(r"\.version 8\.[0-3]\b", ".version 8.4", ptx, count=1)
