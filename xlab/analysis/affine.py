@@ -125,6 +125,8 @@ class Expr:
     def substitute(self, values: Mapping[Variable, Expr]) -> Expr:
         if self.variables.isdisjoint(values):
             return self
+        if self.atom:
+            return _substitute(self.atom, values)
         if len(self.terms) == 1:
             ((atom, k),) = self.terms
             return _substitute(atom, values) * k + self.constant
@@ -165,6 +167,11 @@ def variable(name: str, extent: int) -> Expr:
 
 
 def total(parts: Iterable[Expr]) -> Expr:
+    return _total(*parts)
+
+
+@lru_cache(maxsize=1 << 14)
+def _total(*parts: Expr) -> Expr:
     terms: dict[Atom, int] = {}
     constant = 0
     for part in parts:

@@ -66,7 +66,7 @@ class Schedule:
     def but(self, **changes: object) -> "Schedule":
         """`dataclasses.replace` at a tenth of the cost. A search makes thousands for each product."""
         twin = object.__new__(Schedule)
-        vars(twin).update(vars(self), **changes)
+        object.__setattr__(twin, "__dict__", vars(self) | changes)
         return twin
 
     @property
@@ -106,7 +106,7 @@ class Schedule:
         return ", ".join(part for part, applies in parts.items() if applies)
 
     def size(self, axis: str) -> int:
-        return {"m": self.m, "n": self.n, "k": self.k}[axis]
+        return getattr(self, axis)
 
     def ring_stages(self, copied: bool) -> int:
         """How many tiles of one operand shared memory holds. A computed one runs only a step ahead."""

@@ -203,6 +203,6 @@ def chains_of(region: Region, rules: Sequence[ChainRule]) -> Iterator[Chain]:
             if chain.mask and chain.mask.limit:
                 yield Chain(chain.space, [each for each in rules if each != "skip-tiles"])
         except Refused as refused:
-            refusals.append(refused)
+            refusals.append(refused.refusal)
     if len(refusals) == 2:
-        raise refusals[-1]
+        raise Refused(refusals[-1])

@@ -16,7 +16,6 @@ from xlab.hlo.editor import Editor, Reason
 from xlab.hlo.module import Instruction
 from xlab.passes.context import Context
 from xlab.passes.fusion.writing import add_fusion
-from xlab.record.plans import Plan
 
 
 def fusion_wrapper(editor: Editor, context: Context) -> None:
@@ -28,8 +27,8 @@ def fusion_wrapper(editor: Editor, context: Context) -> None:
                     "reshape_is_free", Reason("the elements are already in this order"), [each], [each]
                 )
             elif not isinstance(each.op, ops.Fusion):
-                plan = context.plans.of(editor.module, computation, each)
-                if isinstance(plan, Plan) and emitter_named(plan.emitter).emit:
+                plan = context.plans.cost_of(editor.module, computation, each)
+                if plan and emitter_named(plan.emitter).emit:
                     _wrap(editor, editor[each.id], plan.emitter)
 
 
