@@ -74,7 +74,9 @@ def product(columns=32, cluster=1, fault=None):
                 with t.when(None if fault == "released in flight" else step > 0):
                     release(step if fault == "released in flight" else step - 1)
             t.wgmma_wait(0)
-            store_sums(t, out, sums.get(), columns, (t.block_id * 2 + group - 1) * 64 * columns)
+            store_sums(
+                t, out, sums.get(range(sums.count)), columns, (t.block_id * 2 + group - 1) * 64 * columns
+            )
 
         with t.llvm.if_else(group.equals(0).ir) as (producer, consumers):
             with producer:

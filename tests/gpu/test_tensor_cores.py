@@ -64,7 +64,7 @@ def wgmma_kernel(types, columns, width, left="K", right="K", fault=None):
             )
         t.wgmma_commit()
         t.wgmma_wait(1 if fault == "wait" else 0)
-        store_sums(t, out, sums.get(), columns)
+        store_sums(t, out, sums.get(range(sums.count)), columns)
 
     return expected, (body, Launch("wgmma", 1, 128, 8192 + arrays[1].nbytes), arrays)
 
@@ -130,7 +130,7 @@ def looping_on_registers(unroll):
                 t.wgmma_commit()
                 t.wgmma_wait(1)
         t.wgmma_wait(0)
-        store_sums(t, out, sums.get(), 16)
+        store_sums(t, out, sums.get(range(sums.count)), 16)
 
     arrays = [as_words(a), as_words(swizzle(b, 128)), np.zeros_like(expected)]
     return expected, (body, Launch("wgmma", 1, 128, b.nbytes), arrays)

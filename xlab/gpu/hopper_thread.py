@@ -79,7 +79,7 @@ class Accumulators(ABC):
         self.type, self.columns, self.count = type, columns, columns // 2
 
     @abstractmethod
-    def get(self) -> list[Scalar]:
+    def get(self, numbers: Sequence[int]) -> list[Scalar]:
         """Only once every `wgmma` on them has been waited for."""
 
     @abstractmethod

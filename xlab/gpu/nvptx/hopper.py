@@ -34,21 +34,23 @@ class _GpuAccumulators(Accumulators):
         undefined = Scalar(thread, ir.Constant(register_type(type), ir.Undefined), type)
         self._thread, self._cells = thread, [Cell(undefined) for _ in range(self.count)]
 
-    def get(self) -> list[Scalar]:
-        return self.update("")
+    def get(self, numbers: Sequence[int]) -> list[Scalar]:
+        cells = [self._cells[n] for n in numbers]
+        return _keep(cells, self._thread.pin([cell.get() for cell in cells]))
 
     def set(self, values: Sequence[Scalar]) -> None:
-        self._keep(self._thread.pin(values))
+        _keep(self._cells, self._thread.pin(values))
 
-    def update(self, text: str, operands: Sequence[Scalar] = ()) -> list[Scalar]:
+    def update(self, text: str, operands: Sequence[Scalar]) -> None:
         """Run PTX that has the sums as its first operands, and leaves them in the same registers."""
         old = [cell.get() for cell in self._cells]
-        return self._keep(self._thread.instruction(text, [self.type] * self.count, operands, old))
+        _keep(self._cells, self._thread.instruction(text, [self.type] * self.count, operands, old))
 
-    def _keep(self, values: list[Scalar]) -> list[Scalar]:
-        for cell, value in zip(self._cells, values, strict=True):
-            cell.set(value)
-        return values
+
+def _keep(cells: Sequence[Cell], values: list[Scalar]) -> list[Scalar]:
+    for cell, value in zip(cells, values, strict=True):
+        cell.set(value)
+    return values
 
 
 class GpuHopperThread(GpuMatrixThread, HopperThread):

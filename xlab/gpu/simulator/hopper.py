@@ -33,9 +33,9 @@ class _SimulatedAccumulators(Accumulators):
         super().__init__(type, columns)
         self._thread = thread
 
-    def get(self) -> list[Scalar]:
+    def get(self, numbers: Sequence[int]) -> list[Scalar]:
         self._thread.request(partial(wgmma.get_sums, accumulators=self))
-        return [self._thread.read_register(WORDS + n, self.type) for n in range(self.count)]
+        return [self._thread.read_register(WORDS + n, self.type) for n in numbers]
 
     def set(self, values: Sequence[Scalar]) -> None:
         assert len(values) == self.count

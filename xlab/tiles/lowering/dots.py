@@ -1,7 +1,7 @@
 """Three ways to multiply two tiles. All leave the sums where a tensor core does."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 
 from xlab.analysis.affine import Expr
@@ -137,9 +137,13 @@ class GroupSums:
         for order, each in zip(self.order, self.blocks, strict=True):
             each.set([share[at] for at in order])
 
-    def share(self) -> Share:
-        blocks = zip(self.order, self.blocks, strict=True)
-        return {at: value for order, each in blocks for at, value in zip(order, each.get(), strict=True)}
+    def share(self, wanted: Container[Position] | None = None) -> Share:
+        """All, or only those that are `wanted`, since an epilogue would else take all for each chunk."""
+        share = Share()
+        for order, each in zip(self.order, self.blocks, strict=True):
+            if numbers := [n for n, at in enumerate(order) if wanted is None or at in wanted]:
+                share.update(zip([order[n] for n in numbers], each.get(numbers), strict=True))
+        return share
 
 
 def multiply_in_groups(state: Registers, op: ops.Dot, sums: GroupSums) -> None:

@@ -136,7 +136,8 @@ class _Lowering:
             # Sums that `wgmma` keeps are taken out for any other operation, and put back if it changes them.
             for name in (x for x in ops.operands_of(op) if x in self.group_sums):
                 if not isinstance(op, ops.Dot) or name != op.accumulator:
-                    state.set(name, self.group_sums[name].share())
+                    wanted = registers.sliced(state, op) if isinstance(op, ops.Slice) else None
+                    state.set(name, self.group_sums[name].share(wanted))
             if isinstance(op, ops.Convert) and op.value in self.pinned:
                 registers.pin(state, op.value)
             self.lower(state.refreshed(), op)

@@ -164,11 +164,16 @@ def apply(state: Registers, op: ops.Apply) -> None:
 
 
 def take_slice(state: Registers, op: ops.Slice) -> None:
-    tile, whole, start = state.kernel.tiles[op.result], state.get(op.value), op.start.substitute(state.values)
+    whole = state.get(op.value)
+    state.set(op.result, {at: whole[source] for source, at in sliced(state, op).items()})
+
+
+def sliced(state: Registers, op: ops.Slice) -> dict[Position, Position]:
+    """The positions that a thread takes from the whole tile, each with its position in the slice."""
+    tile, start = state.kernel.tiles[op.result], op.start.substitute(state.values)
     assert not start.terms, "registers cannot be chosen at run time"
     shift = [start.constant * (axis == op.axis) for axis in tile.sizes]
-    offsets = state.spread(tile).offsets
-    state.set(op.result, {at: whole[tuple(map(sum, zip(at, shift, strict=True)))] for at in offsets})
+    return {tuple(map(sum, zip(at, shift, strict=True))): at for at in state.spread(tile).offsets}
 
 
 def reduce(state: Registers, op: ops.Reduce) -> None:
