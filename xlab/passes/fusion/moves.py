@@ -58,9 +58,11 @@ class Moves:
 
     def copy(self, producer: Group, tolerance: float = 0) -> Move | None:
         """Copy a producer into all its users that can take it, or just those that then run no slower."""
+        if len(users := self.grouping.users(producer)) > 1 and self._uncopyable(producer):
+            return None
         legal: dict[Group, Group] = {}
         willing: dict[Group, Group] = {}
-        for user in self.grouping.users(producer):
+        for user in users:
             if isinstance(new := self._join(user, [producer], user.outputs, explain=False), Group):
                 legal[user] = new
                 if new.predicted_us < user.predicted_us * (1 + tolerance):
@@ -111,13 +113,20 @@ class Moves:
 
     def best_for_edge(self, producer: Group, user: Group) -> Move | Refusal:
         """The better way of getting two groups into one kernel, however slow, or why there is none."""
-        options = []
-        if any(id in user.inputs for id in producer.outputs):
-            options.append(self.copy_into(producer, user))
-        if not options or self.grouping.still_needed(producer, {user}):
-            options.append(self.merge(producer, user))
+        if not any(id in user.inputs for id in producer.outputs):
+            return self.merge(producer, user)
+        if not self.grouping.still_needed(producer, {user}):
+            return self.copy_into(producer, user)
+        merged = self.merge(producer, user)
+        if isinstance(merged, Refusal) and merged.rule == "cycle" and (sums := self._uncopyable(producer)):
+            return _two_sums(self.graph[min(sums)])  # One kernel can hold both, so only this stops a copy.
+        options = [self.copy_into(producer, user), merged]
         legal = [each for each in options if isinstance(each, Move)]
         return max(legal, key=_saved_us) if legal else options[0]
+
+    def _uncopyable(self, producer: Group) -> frozenset[int]:
+        """The long sums that any copy of a producer would repeat. With several outputs, one might not."""
+        return producer.members & self.grouping.long_sums if len(producer.outputs) == 1 else frozenset()
 
     def _unite(self, groups: Sequence[Group], explain: bool = True) -> Move | Refusal:
         *earlier, last = groups
@@ -138,11 +147,7 @@ class Moves:
             after.insert(0, (rest if isinstance(rest, Group) else producer, producer))
         for id in sorted(producer.members & self.grouping.long_sums):
             if sum(id in group.members for group, _ in after) > 1:
-                reason = Reason(
-                    "two kernels would each add up '{name}' in their own order, and round it differently",
-                    name=self.graph[id].name,
-                )
-                return Refusal("two_sums", reason, id, remedy="It can only be fused with all its users.")
+                return _two_sums(self.graph[id])
         return self._checked(Move("copy", producer, tuple(users), (producer, *users), tuple(after)))
 
     def _checked(self, move: Move) -> Move | Refusal:
@@ -229,6 +234,13 @@ class Moves:
                 remedy = "Use only the updated array, or finish with the old one before the update."
                 return Refusal("in_place_update", reason, update.id, remedy=remedy)
         return None
+
+
+def _two_sums(node: Node) -> Refusal:
+    reason = Reason(
+        "two kernels would each add up '{name}' in their own order, and round it differently", name=node.name
+    )
+    return Refusal("two_sums", reason, node.id, remedy="It can only be fused with all its users.")
 
 
 def _reads_both(group: Group, update: Node) -> bool:

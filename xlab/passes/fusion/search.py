@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import TypeGuard
 
 from xlab.hlo import ops
+from xlab.passes.fusion.estimates import copy_saves_us, merge_saves_us
 from xlab.passes.fusion.groups import FREE, MAX_SIBLINGS, Group, is_free_reshape
 from xlab.passes.fusion.log import DecisionLog
 from xlab.passes.fusion.moves import Move, Moves
@@ -27,6 +28,9 @@ FREE_TOLERANCE = 0.1
 LEAST_SAVING_US = 1e-3
 #: How many of the moves that were passed over the record keeps with each one that was made.
 QUEUE_SHOWN = 5
+#: Up to so many instructions a move is priced when it is proposed, so that the record shows the true next
+#: best. Past that, it waits as `estimates.py` explains.
+PRICED_AT_ONCE = 500
 
 
 #: Minus the saving, the size of what it makes, a serial number, and the move.
@@ -41,6 +45,10 @@ class Search:
         self.moves, self.grouping, self.graph = moves, moves.grouping, moves.graph
         self.log = DecisionLog(self.grouping)
         self._queue: list[_Entry] = []
+        #: Minus the estimated saving, a serial number, and a group with its partner, or None for its copy.
+        self._unpriced: list[tuple[float, int, Group, Group | None]] = []
+        #: The serial number of each producer's latest copy, which outdates its earlier ones.
+        self._latest_copy: dict[Group, int] = {}
         self._short_us = SHORT_LAUNCHES * self.graph.target.launch_us
         self._folds = frozenset(node.id for node in self.graph.values() if node.fold)
         self._serial = itertools.count()
@@ -133,10 +141,13 @@ class Search:
 
     def _drain(self) -> None:
         """Take the best move and price it again. Make it if it is as good as it was, and else put it back."""
-        while self._queue or self._crowded:
+        while self._queue or self._unpriced or self._crowded:
+            if self._unpriced and (not self._queue or self._unpriced[0][0] <= self._queue[0][0]):
+                self._price(*heapq.heappop(self._unpriced)[1:])
+                continue
             if not self._queue:
                 if (producer := self._crowded.popitem()[0]) in self.grouping:
-                    self._push(self.moves.copy(producer))
+                    self._push(self.moves.copy(producer), next(self._serial))
                 continue
             stale = heapq.heappop(self._queue)[-1]
             if not self._is_live(stale):
@@ -146,7 +157,7 @@ class Search:
             if isinstance(move, Move) and move.saved_us >= stale.saved_us:
                 self._propose(self._apply(move))
             else:
-                self._push(move)
+                self._push(move, next(self._serial))
 
     def _propose(self, groups: Iterable[Group]) -> None:
         """Queue every move that involves one of these groups."""
@@ -167,9 +178,27 @@ class Search:
             for other in partners + _nearest(group, self._siblings(group)):
                 pairs.setdefault(frozenset((group, other)), (group, other))
         for producer in producers:
-            self._push(self.moves.copy(producer))
+            self._latest_copy[producer] = self._offer(producer, None)
         for pair in pairs.values():
-            self._push(self.moves.merge_hopefully(*pair))
+            self._offer(*pair)
+
+    def _offer(self, group: Group, other: Group | None) -> int:
+        """Queue the merge of two groups, or the copy of one. Returns the move's serial number."""
+        serial = next(self._serial)
+        if len(self.graph) <= PRICED_AT_ONCE:
+            self._price(serial, group, other)
+        else:
+            us = merge_saves_us(self.graph, group, other) if other else copy_saves_us(self.grouping, group)
+            heapq.heappush(self._unpriced, (-us, serial, group, other))
+        return serial
+
+    def _price(self, serial: int, group: Group, other: Group | None) -> None:
+        if group not in self.grouping:
+            return
+        if other is None and serial >= self._latest_copy.get(group, 0):
+            self._push(self.moves.copy(group), serial)
+        elif other is not None and other in self.grouping:
+            self._push(self.moves.merge_hopefully(group, other), serial)
 
     def _siblings(self, group: Group) -> Iterator[Group]:
         sizes = {id: self.graph[id].bytes for id in group.inputs}
@@ -182,12 +211,12 @@ class Search:
             elif group.predicted_us < self._short_us and not group.members.isdisjoint(self._folds):
                 yield from (x for x in self.grouping.readers_near(id, group) if _are_alike(x, group))
 
-    def _push(self, move: Move | Refusal | None) -> None:
+    def _push(self, move: Move | Refusal | None, serial: int) -> None:
         if _saves_time(move):
             # Among near-equal savings small groups go first, so a long chain joins as a tree, not one by one.
             size = sum([len(group.members) for group, _ in move.after])
             saving = float(f"{move.saved_us:.2g}")
-            heapq.heappush(self._queue, (-saving, size, next(self._serial), move))
+            heapq.heappush(self._queue, (-saving, size, serial, move))
 
     def _is_live(self, move: Move) -> bool:
         return all(map(self.grouping.groups.__contains__, move.before))
