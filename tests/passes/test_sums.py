@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -44,3 +45,13 @@ def test_no_kernel_owes_its_shape_to_a_sum_that_is_copied():
     with pytest.warns(UserWarning, match="cannot do so in order"):
         compilation = xlab.compile(module_of(hlo(text)), xlab.Options(fuse=[("first", "b"), ("s", "second")]))
     assert not compilation.run(np.ones((64, 8), "f"), on="simulator")[1].any()
+
+
+def test_a_product_that_two_kernels_read_in_turn_is_not_copied_into_the_second():
+    def centred(x, w):
+        y = x @ w
+        return y - y.mean(axis=0)
+
+    compilation = xlab.explore(centred, *[jax.ShapeDtypeStruct((4096, 4096), "float32")] * 2)
+    refused = [x for x in compilation.decisions if x.refusal and x.producer.startswith("dot_general")]
+    assert [x.refusal.rule for x in refused if x.consumers[0].startswith("sub")] == ["two_sums"]
