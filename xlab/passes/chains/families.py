@@ -223,7 +223,7 @@ def find_families(graph: Graph) -> list[Family]:
     users = graph.computation.users() if seeds else {}
     families: list[Family] = []
     claimed = set[int]()
-    with_loops = partial(_with_loops, graph, users, _seed_finder(graph, seeds))
+    with_loops = partial(_with_loops, graph, users, _seed_finder(graph, seeds), set())
     held = partial(_held, graph, users, claimed)
     for grow, order in ((with_loops, sorted(seeds, key=lambda each: -each.elements)), (held, seeds)):
         for seed in order:
@@ -238,31 +238,54 @@ def find_families(graph: Graph) -> list[Family]:
 
 
 def _with_loops(
-    graph: Graph, users: dict[int, list[int]], seed_behind: Callable[[int], Node | None], seed: Node
+    graph: Graph,
+    users: dict[int, list[int]],
+    seed_behind: Callable[[int], Node | None],
+    stored: set[Node],
+    seed: Node,
 ) -> Family | None:
-    """None if something needs a large value whole, so that it would be stored anyway."""
-    family, pending = Family(graph, users, []), [seed]
+    """None if something needs a large value whole, so that it would be stored anyway.
+
+    The values on the way there join `stored`. Else each layer would follow a residual stream to its end.
+    """
+    family, came_from = Family(graph, users, []), dict[Node, Node | None]()
+    pending: list[tuple[Node, Node | None]] = [(seed, None)]
     while pending:
-        if (node := pending.pop()).id in family.large:
+        node, source = pending.pop()
+        if node in came_from:
             continue
-        if node.id == graph.computation.root_id or not _is_free_to_move(node):
+        came_from[node] = source
+        if node in stored or (following := _add_large(family, node)) is None:
+            on_the_way: Node | None = node
+            while on_the_way:
+                stored.add(on_the_way)
+                on_the_way = came_from[on_the_way]
             return None
-        family.large.add(node.id)
-        if isinstance(node.op, ops.Dot):
-            family.seeds.append(node)
-        for user in map(graph.__getitem__, users[node.id]):
-            if keeps_size(user):
-                pending += [user, *filter(None, map(seed_behind, user.operands))]
-            elif fold_opcode(user) or is_on_tensor_cores(user):
-                if user not in family.sinks:
-                    family.sinks.append(user)
-            elif user.operands[0] == node.id and isinstance(user.op, ops.Gather | ops.Reduce):
-                family.pickers.append(user)
-            else:
-                return None
+        for user in following:
+            pending += [(each, node) for each in (user, *map(seed_behind, user.operands)) if each]
     family.seeds.sort(key=lambda each: each.position)
-    family.sinks.sort(key=lambda each: each.position)
+    family.sinks = sorted(set(family.sinks), key=lambda each: each.position)
     return family if _can_loop(family) and not _has_narrow_layers_after(family) else None
+
+
+def _add_large(family: Family, node: Node) -> list[Node] | None:
+    """Add a value and its sinks. Gives its users that are as large, or None if it must be stored."""
+    if node.id == family.graph.computation.root_id or not _is_free_to_move(node):
+        return None
+    family.large.add(node.id)
+    if isinstance(node.op, ops.Dot):
+        family.seeds.append(node)
+    following = []
+    for user in map(family.graph.__getitem__, family.users[node.id]):
+        if keeps_size(user):
+            following.append(user)
+        elif fold_opcode(user) or is_on_tensor_cores(user):
+            family.sinks.append(user)
+        elif user.operands[0] == node.id and isinstance(user.op, ops.Gather | ops.Reduce):
+            family.pickers.append(user)
+        else:
+            return None
+    return following
 
 
 def _has_narrow_layers_after(family: Family) -> bool:
