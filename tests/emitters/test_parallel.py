@@ -33,7 +33,7 @@ import sys, xlab
 from xlab.emitters import parallel
 from xlab.gpu.nvptx import thread
 print("started")
-parallel.MIN_KERNELS, thread.to_ptx = 2, None
+parallel.MIN_KERNELS, thread.compile_ir = 2, None
 print(".entry" in xlab.compile(xlab.parse(sys.argv[1]), xlab.Options(target="h100")).ir("ptx"))
 """
 

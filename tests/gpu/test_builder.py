@@ -1,10 +1,16 @@
 """Cells, which hold a variable from one basic block to the next, and the IR that a kernel is written as."""
 
+import subprocess
+import sys
+
 import numpy as np
+import pytest
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from tests.gpu.by_hand import on_both, run
 from xlab.cost.targets import TARGETS
 from xlab.gpu.builder import Cell
+from xlab.gpu.nvptx import libdevice
 from xlab.gpu.nvptx import thread as nvptx
 from xlab.gpu.nvptx.hopper import GpuHopperThread
 from xlab.hlo.types import F32, S32
@@ -65,3 +71,33 @@ def test_the_ir_of_an_instruction_grows_only_as_its_results_do():
 def test_the_optimised_ir_does_not_depend_on_earlier_kernels():
     first, again = (nvptx.compile_ir(pinning(4), TARGETS["h100"]) for _ in range(2))
     assert "%f32x4 = type" in first[0] and again == first
+
+
+INTERRUPTED = """
+import gc, xlab
+from llvmlite import binding as llvm
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+llvm.ModuleRef.link_in = interrupt
+text = "ENTRY main { x = f64[8] parameter(0)  ROOT y = f64[8] atan2(x, x) }"
+try:
+    xlab.compile(xlab.parse(text), xlab.Options(target="h100")).ir("ptx")
+except KeyboardInterrupt:
+    print("interrupted")
+gc.collect()
+"""
+
+
+@pytest.mark.skipif(libdevice._bitcode() is None, reason="needs libdevice")
+def test_an_interrupt_while_libdevice_is_linked_frees_nothing_twice():
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (0, "interrupted\n"), done.stderr
+
+
+def test_the_pass_manager_of_each_kernel_is_freed(monkeypatch):
+    freed, free = [], NewPassManager._dispose
+    monkeypatch.setattr(NewPassManager, "_dispose", lambda manager: freed.append(1) or free(manager))
+    nvptx.compile_ir(pinning(4), TARGETS["h100"])
+    assert len(freed) == 1

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from llvmlite import binding as llvm
 
+from xlab.gpu.llvm_passes import run_once
+
 PREFIX = "__nv_"
 
 
@@ -42,7 +44,7 @@ def _cut_out(bitcode: bytes, name: str) -> bytes:
     machine = llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine()
     passes = llvm.create_new_module_pass_manager()
     passes.add_global_dead_code_eliminate_pass()
-    passes.run(library, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    run_once(passes, library, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return library.as_bitcode()
 
 

@@ -5,7 +5,8 @@ A function that `approximations.py` does not cover comes from libdevice.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 from llvmlite import binding as llvm
@@ -16,6 +17,7 @@ from xlab.cost.hardware import VECTOR_BYTES
 from xlab.cost.targets import Target
 from xlab.gpu.approximations import SpecialFunction
 from xlab.gpu.builder import Lanes, Scalar, register_type
+from xlab.gpu.llvm_passes import run_once
 from xlab.gpu.nvptx import libdevice
 from xlab.gpu.thread import Buffer, Shuffle, Thread
 from xlab.hlo.types import BF16, F16, F32, F64, S32, S64, U32, U64, ElementType
@@ -216,12 +218,23 @@ def new_module(target: Target) -> ir.Module:
 
 
 def compile_ir(source: str, target: Target) -> tuple[str, str]:
-    """The optimised IR, and the PTX. In a shared context, a type's name would depend on earlier kernels."""
-    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+    """The optimised IR, and the PTX."""
+    with _own_context() as context, llvm.parse_assembly(source, context) as module:
         libdevice.link(module, context)
         module.verify()
         _optimize(module, target)
         return str(module), _to_ptx(module, target)
+
+
+@contextmanager
+def _own_context() -> Iterator[llvm.ContextRef]:
+    """In a shared context, a struct's name would depend on the kernels that came before."""
+    with llvm.create_context() as context:
+        try:
+            yield context
+        except BaseException:
+            context.detach()  # The traceback may hold one of its modules, which would be freed twice.
+            raise
 
 
 def _optimize(module: llvm.ModuleRef, target: Target) -> None:
@@ -229,7 +242,7 @@ def _optimize(module: llvm.ModuleRef, target: Target) -> None:
     # The emitters have already chosen how to unroll and vectorise.
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     passes = llvm.create_pass_builder(_machine(target.compute_capability), options)
-    passes.getModulePassManager().run(module, passes)
+    run_once(passes.getModulePassManager(), module, passes)
 
 
 def _to_ptx(module: llvm.ModuleRef, target: Target) -> str:

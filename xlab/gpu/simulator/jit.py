@@ -11,6 +11,7 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 
 from xlab.gpu.builder import Builder
+from xlab.gpu.llvm_passes import run_once
 
 #: The functions that are compiled once, by name. Kernels hold their addresses, so none is ever dropped.
 _RESIDENT: dict[str, llvm.ExecutionEngine] = {}
@@ -35,7 +36,7 @@ def load(module: ir.Module, level: int = 0) -> llvm.ExecutionEngine:
     before.add_strip_symbols_pass()  # Splitting a coroutine copies it three times, with every value's name.
     after.add_simplify_cfg_pass()  # It leaves switches that are decided, yet slow to generate code for.
     for each in (before, passes.getModulePassManager(), after):
-        each.run(parsed, passes)
+        run_once(each, parsed, passes)
     engine = llvm.create_mcjit_compiler(parsed, machine)
     engine.finalize_object()
     return engine
