@@ -7,7 +7,7 @@ import pytest
 
 import xlab
 from tests.emitters.check import parse
-from xlab.passes.fusion import search
+from xlab.passes.fusion import estimates, search
 from xlab.passes.fusion.groups import Grouping
 
 
@@ -37,7 +37,7 @@ def test_waiting_tries_fewer_groups_for_kernels_as_fast(monkeypatch, axis):
 
 def test_a_move_is_still_made_if_its_estimate_is_far_too_low(monkeypatch):
     for name in ("copy_saves_us", "merge_saves_us"):
-        monkeypatch.setattr(search, name, lambda *_: -1.0)
+        monkeypatch.setattr(estimates, name, lambda *_: -1.0)
     entry = """
         x = f32[512,512] parameter(0)
         e = f32[512,512] exponential(x)

@@ -1,10 +1,11 @@
-"""What a move could save at best, judged by the bytes that it keeps out of memory, without planning it.
+"""A generous estimate of what a move saves, from the bytes that it keeps out of memory, without planning it.
 
 In a large computation most moves are overtaken: a better one changes their groups before their turn comes.
 So the search prices a move only once its estimate is as good as the best price. An estimate that is too high
-costs some planning, and one that is too low only delays its move.
+costs some planning. One that is too low delays its move, so that a slightly worse one may take its groups.
 """
 
+import heapq
 from collections.abc import Iterable
 
 from xlab.cost.graph import Graph
@@ -13,6 +14,41 @@ from xlab.passes.fusion.groups import Group, Grouping
 
 #: Savings are compared to two digits, and a kernel seldom has the bus's full rate.
 MARGIN = 1.1
+
+#: A producer to copy, or two groups to merge.
+Proposal = tuple[Group, ...]
+
+
+class Unpriced:
+    """Proposals by their estimates, each with the serial number that its move will have."""
+
+    def __init__(self, grouping: Grouping) -> None:
+        self._grouping = grouping
+        self._heap: list[tuple[float, int, Proposal]] = []
+        #: A producer's users change, so only its latest copy counts.
+        self._latest: dict[Proposal, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._heap)
+
+    def add(self, proposal: Proposal, serial: int) -> None:
+        if len(proposal) == 1:
+            us, self._latest[proposal] = copy_saves_us(self._grouping, *proposal), serial
+        else:
+            us = merge_saves_us(self._grouping.graph, *proposal)
+        heapq.heappush(self._heap, (-us, serial, proposal))
+
+    def pop(self, at_least_us: float) -> tuple[Proposal, int] | None:
+        """The best proposal whose groups still stand, if it may save so much."""
+        while self._heap and -self._heap[0][0] >= at_least_us:
+            _, serial, proposal = heapq.heappop(self._heap)
+            if len(proposal) == 1:
+                if self._latest.get(proposal) != serial:
+                    continue
+                del self._latest[proposal]
+            if all(each in self._grouping for each in proposal):
+                return proposal, serial
+        return None
 
 
 def copy_saves_us(grouping: Grouping, producer: Group) -> float:

@@ -2,12 +2,13 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import TypeGuard
 
 from xlab.hlo import ops
-from xlab.passes.fusion.estimates import copy_saves_us, merge_saves_us
+from xlab.passes.fusion.estimates import Proposal, Unpriced
 from xlab.passes.fusion.groups import FREE, MAX_SIBLINGS, Group, is_free_reshape
 from xlab.passes.fusion.log import DecisionLog
 from xlab.passes.fusion.moves import Move, Moves
@@ -45,10 +46,7 @@ class Search:
         self.moves, self.grouping, self.graph = moves, moves.grouping, moves.graph
         self.log = DecisionLog(self.grouping)
         self._queue: list[_Entry] = []
-        #: Minus the estimated saving, a serial number, and a group with its partner, or None for its copy.
-        self._unpriced: list[tuple[float, int, Group, Group | None]] = []
-        #: The serial number of each producer's latest copy, which outdates its earlier ones.
-        self._latest_copy: dict[Group, int] = {}
+        self._unpriced = Unpriced(self.grouping)
         self._short_us = SHORT_LAUNCHES * self.graph.target.launch_us
         self._folds = frozenset(node.id for node in self.graph.values() if node.fold)
         self._serial = itertools.count()
@@ -142,11 +140,11 @@ class Search:
     def _drain(self) -> None:
         """Take the best move and price it again. Make it if it is as good as it was, and else put it back."""
         while self._queue or self._unpriced or self._crowded:
-            if self._unpriced and (not self._queue or self._unpriced[0][0] <= self._queue[0][0]):
-                self._price(*heapq.heappop(self._unpriced)[1:])
+            if due := self._unpriced.pop(at_least_us=-self._queue[0][0] if self._queue else -math.inf):
+                self._price(*due)
                 continue
             if not self._queue:
-                if (producer := self._crowded.popitem()[0]) in self.grouping:
+                if self._crowded and (producer := self._crowded.popitem()[0]) in self.grouping:
                     self._push(self.moves.copy(producer), next(self._serial))
                 continue
             stale = heapq.heappop(self._queue)[-1]
@@ -177,28 +175,15 @@ class Search:
             ]
             for other in partners + _nearest(group, self._siblings(group)):
                 pairs.setdefault(frozenset((group, other)), (group, other))
-        for producer in producers:
-            self._latest_copy[producer] = self._offer(producer, None)
-        for pair in pairs.values():
-            self._offer(*pair)
+        for proposal in (*zip(producers), *pairs.values()):
+            if len(self.graph) <= PRICED_AT_ONCE:
+                self._price(proposal, next(self._serial))
+            else:
+                self._unpriced.add(proposal, next(self._serial))
 
-    def _offer(self, group: Group, other: Group | None) -> int:
-        """Queue the merge of two groups, or the copy of one. Returns the move's serial number."""
-        serial = next(self._serial)
-        if len(self.graph) <= PRICED_AT_ONCE:
-            self._price(serial, group, other)
-        else:
-            us = merge_saves_us(self.graph, group, other) if other else copy_saves_us(self.grouping, group)
-            heapq.heappush(self._unpriced, (-us, serial, group, other))
-        return serial
-
-    def _price(self, serial: int, group: Group, other: Group | None) -> None:
-        if group not in self.grouping:
-            return
-        if other is None and serial >= self._latest_copy.get(group, 0):
-            self._push(self.moves.copy(group), serial)
-        elif other is not None and other in self.grouping:
-            self._push(self.moves.merge_hopefully(group, other), serial)
+    def _price(self, proposal: Proposal, serial: int) -> None:
+        moves, is_copy = self.moves, len(proposal) == 1
+        self._push(moves.copy(proposal[0]) if is_copy else moves.merge_hopefully(*proposal), serial)
 
     def _siblings(self, group: Group) -> Iterator[Group]:
         sizes = {id: self.graph[id].bytes for id in group.inputs}

@@ -27,6 +27,7 @@ def fusion_wrapper(editor: Editor, context: Context) -> None:
                     "reshape_is_free", Reason("the elements are already in this order"), [each], [each]
                 )
             elif not isinstance(each.op, ops.Fusion):
+                # Only the emitter counts, so a twin's plan will do. A floor has none that can emit.
                 plan = context.plans.cost_of(editor.module, computation, each)
                 if plan and emitter_named(plan.emitter).emit:
                     _wrap(editor, editor[each.id], plan.emitter)

@@ -138,7 +138,7 @@ class GroupSums:
             each.set([share[at] for at in order])
 
     def share(self, wanted: Container[Position] | None = None) -> Share:
-        """All, or only those that are `wanted`, since an epilogue would else take all for each chunk."""
+        """All the sums, or only those that are `wanted`, such as one chunk of an epilogue."""
         share = Share()
         for order, each in zip(self.order, self.blocks, strict=True):
             if numbers := [n for n, at in enumerate(order) if wanted is None or at in wanted]:
