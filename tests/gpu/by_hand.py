@@ -42,10 +42,14 @@ def run(body, launch, arrays, on="simulator"):
     return arrays[-1]
 
 
-def to_ptx(body, launch, arrays, target="h100"):
+def to_llvm_ir(body, launch, arrays, target="h100"):
     target = TARGETS[target]
     _emit(body, arrays, GpuHopperThread, module := nvptx.new_module(target), launch, target=target)
-    return nvptx.compile_ir(str(module), target)[1]
+    return str(module)
+
+
+def to_ptx(body, launch, arrays, target="h100"):
+    return nvptx.compile_ir(to_llvm_ir(body, launch, arrays, target), TARGETS[target])[1]
 
 
 def assemble(ptx):

@@ -7,24 +7,19 @@ import numpy as np
 import pytest
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from tests.gpu.by_hand import on_both, run
+from tests.gpu.by_hand import on_both, run, to_llvm_ir
 from xlab.cost.targets import TARGETS
 from xlab.gpu.builder import Cell
 from xlab.gpu.nvptx import libdevice
 from xlab.gpu.nvptx import thread as nvptx
-from xlab.gpu.nvptx.hopper import GpuHopperThread
-from xlab.hlo.types import F32, S32
+from xlab.hlo.types import F32
 from xlab.record.plans import Launch
 
 LAUNCH = Launch("cells", 1, 32)
 
 
 def written(body):
-    module = nvptx.new_module(target := TARGETS["h100"])
-    thread = GpuHopperThread(module, "kernel", LAUNCH, ["out"], strict=True, target=target)
-    body(thread, thread.buffer(0, S32, 32))
-    thread.finish()
-    return str(module)
+    return to_llvm_ir(body, LAUNCH, [np.zeros(32, np.int32)])
 
 
 @on_both

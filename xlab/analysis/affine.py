@@ -125,8 +125,6 @@ class Expr:
     def substitute(self, values: Mapping[Variable, Expr]) -> Expr:
         if self.variables.isdisjoint(values):
             return self
-        if self.atom:
-            return _substitute(self.atom, values)
         if len(self.terms) == 1:
             ((atom, k),) = self.terms
             return _substitute(atom, values) * k + self.constant

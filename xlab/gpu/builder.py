@@ -163,7 +163,7 @@ class Cell:
     """A variable that can be assigned again, as a loop's accumulator is.
 
     It goes through memory only from one basic block to another. LLVM would remove the other loads and stores,
-    but in an unrolled kernel they are a third of all that it has to read.
+    but an unrolled kernel has thousands, which take time to write and to read.
     """
 
     def __init__(self, initial: Scalar) -> None:
